@@ -1,0 +1,5 @@
+"""``python -m gpu_suite``."""
+
+from gpu_suite.commands.main import main
+
+raise SystemExit(main())

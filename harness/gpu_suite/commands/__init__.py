@@ -1,0 +1,1 @@
+"""The `gpu-suite` command, one module for each subcommand."""

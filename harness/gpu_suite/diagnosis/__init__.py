@@ -1,0 +1,1 @@
+"""Verdicts, search and statistics. Pure: no processes and no CUDA."""

@@ -1,0 +1,1 @@
+"""The journal, the Parquet store, its frames and regressions."""

@@ -1,0 +1,1 @@
+"""The error catalogue, the log reader and the launch budget."""

@@ -1,0 +1,147 @@
+"""The plain data that a run produces: what the JSON, the store and the pages are made of."""
+
+from typing import NotRequired, TypedDict
+
+FINDINGS = ("victim", "brittle", "state-sensitive", "flaky", "unresolved", "failed")
+VERDICTS = (*FINDINGS, "passed", "skipped", "xfailed", "not-run")
+
+
+class Error(TypedDict):
+    """Why a test failed, or the root error of a log."""
+
+    kind: str
+    code: int | None
+    sticky: bool
+    kernel: str | None
+    message: str
+    meaning: NotRequired[str]  # the error in plain words
+    advice: NotRequired[str]  # the next thing to do
+    witness: NotRequired[bool]  # the named kernel may only have reported another's error
+    detail: NotRequired[str]  # "96 registers x 1,024 threads; at most 640 fit"
+    source: NotRequired[str]  # "ops.cu:41"
+    echoes: NotRequired[int]  # how often a log repeated it
+
+
+class Change(TypedDict):
+    """One value that a test left different. None means unset."""
+
+    what: str
+    before: str | None
+    after: str | None
+
+
+class Tally(TypedDict):
+    failed: int
+    runs: int
+
+
+class Holder(TypedDict):
+    nodeid: str
+    bytes: int | None
+
+
+class Entry(TypedDict):
+    """One test's verdict: an element of ``tests`` in the JSON."""
+
+    nodeid: str
+    verdict: str
+    culprits: list[str]
+    confirmed: bool
+    suspects: list[str]
+    states: list[str]
+    # "with" and "without" the cause; "alone" and "suite" where there is no cause to compare.
+    evidence: dict[str, Tally]
+    error: Error | None
+    changed: list[Change]
+    reproduce: str | None
+    summary: NotRequired[str]  # one sentence: "Passes alone. Fails after ..."
+    cause: NotRequired[str]  # "tests", "import", "amount", "neighbour" or "outside"
+    holders: NotRequired[list[Holder]]  # for "amount": the largest first
+    notes: NotRequired[list[str]]
+    resume: NotRequired[str]  # the command that continues an unfinished search
+    quarantined: NotRequired[str]  # the reason; present only on a quarantined test
+    details: NotRequired[str]  # the traceback and captured output of a failure
+
+
+class ExecutionRow(TypedDict, total=False):
+    """One execution of one test. What was not measured is absent or None, never zero."""
+
+    nodeid: str
+    phase: str  # "sequence", "isolated", "state", "diagnosis" or "remeasure"
+    state: str | None
+    outcome: str  # "passed", "failed", "skipped", "xfailed" or "xpassed"
+    error_kind: str | None
+    worker: int  # a number for the process, unique within the run
+    position: int  # how many tests that process had run before
+    card: str | None  # the name of the card
+    traced: bool
+    warmup: bool  # a context was created or a kernel compiled, so the time is inflated
+    seconds: float | None  # set-up, call and teardown
+    call_seconds: float | None
+    cpu_seconds: float | None
+    benchmark_seconds: float | None
+    host_peak_bytes: int | None
+    gpu_peak_bytes: int | None  # the most in use during the test, above its start
+    gpu_retained_bytes: int | None  # still in use after it, above its start
+    gpu_held_bytes: int | None  # in use after it, in all
+    gpu_process_bytes: int | None  # the whole process after it, context included, from NVML
+    gpu_source: str | None  # of the first three: "pool" (exact) or "nvml"
+
+
+class KernelRow(TypedDict, total=False):
+    """The launches of one kernel with one block size in one test, from ``--gpu-trace``."""
+
+    nodeid: str
+    kernel: str
+    launches: int
+    block: int
+    registers: int | None
+    local_bytes: int | None
+    shared_bytes: int | None
+    max_block: int | None
+    seconds: float | None
+
+
+class Device(TypedDict):
+    name: str
+    uuid: str
+    memory_bytes: int | None
+    compute_capability: str | None
+
+
+class NotRun(TypedDict):
+    what: str
+    reason: str
+
+
+class Cost(TypedDict):
+    executions: int
+    processes: int
+    seconds: float
+
+
+class Run(TypedDict, total=False):
+    """``run`` in the JSON, and a row of the frame ``.runs``."""
+
+    id: str
+    started: str  # ISO 8601, in UTC
+    finished: str | None
+    complete: bool
+    commit: str | None
+    branch: str | None
+    dirty: bool | None
+    ci_url: str | None
+    devices: list[Device]
+    driver: str | None
+    versions: dict[str, str]
+    mode: str
+    order: str
+    seed: int | None
+    states: list[str]
+    traced: bool
+    selection: str  # paths and filters: runs with the same selection meant the same tests
+    shard: str | None  # "K/N"
+    suite_size: int  # selected tests, before sharding
+    suite_digest: str  # of their ids: equal in all shards of one run
+    not_run: list[NotRun]
+    cost: Cost

@@ -1,0 +1,1 @@
+"""One `pytest --gpu-suite` run, as the main process sees it."""

@@ -1,0 +1,1 @@
+"""Runs trials: templates, workers, the channel between them, and time limits."""

@@ -1,0 +1,1 @@
+"""What a test changed in its process, and what it used of the host."""
