@@ -1,0 +1,64 @@
+"""A run as GitHub workflow commands, which pin each finding to its test's file."""
+
+import posixpath
+import re
+
+from gpu_suite_reports import findings, regressions
+from gpu_suite_reports.rows import Comparison, Frames, Results, Row
+from gpu_suite_reports.text import cut, name
+
+PER_LEVEL = 10  # GitHub shows this many errors, and as many warnings, for one step
+LONGEST_MESSAGE = 3_800  # it cuts a message at 4,096 characters, without saying so
+LONGEST_TITLE = 200
+
+
+def render_annotations(
+    frames: Frames, run_id: str, comparison: Comparison | None = None, prefix: str = ""
+) -> list[str]:
+    """One line each. ``prefix`` is pytest's rootdir, relative to the repository."""
+    causes = findings.by_cause(Results.of(frames, run_id).findings)
+    # One test of every cause comes before the second of any, so that no cause hides another.
+    ranked = sorted(
+        ((rank, entry) for cause in causes for rank, entry in enumerate(cause.entries)),
+        key=lambda pair: pair[0],
+    )
+    errors = [entry for _, entry in ranked if "quarantined" not in entry]
+    warnings = regressions.beyond_findings(comparison)
+    lines = [_finding(entry, prefix) for entry in errors[:PER_LEVEL]]
+    lines += [
+        _command("warning", "regression", each, prefix, regressions.describe(each))
+        for each in warnings[:PER_LEVEL]
+    ]
+    if more := len(errors[PER_LEVEL:]) + len(warnings[PER_LEVEL:]):
+        lines.append(f"::notice title=gpu-suite::{more:,} more are not annotated; see the report.")
+    return lines
+
+
+def _finding(entry: Row, prefix: str) -> str:
+    lines = [cut(findings.sentence(entry), 400)]
+    if culprits := [each for each in entry.get("culprits", []) if each not in lines[0]]:
+        lines.append(f"Culprits: {cut(', '.join(culprits), 400)}")
+    lines += [f"{label}: {cut(text, 300)}" for label, text in findings.facts(entry)]
+    if entry.get("reproduce"):
+        lines.append(f"Reproduce: {entry['reproduce']}")
+    return _command("error", entry["verdict"], entry, prefix, "\n".join(lines))
+
+
+def _command(level: str, kind: str, about: Row, prefix: str, message: str) -> str:
+    path = about["nodeid"].partition("::")[0]
+    properties = {"file": cut(name(posixpath.normpath(posixpath.join(prefix, path))), 1_000)}
+    # pytest ends each frame of a traceback with "path:line:".
+    frame = re.compile(rf"^(?:\S*/)?{re.escape(posixpath.basename(path))}:(\d{{1,9}}):", re.M)
+    if found := frame.search(about.get("details", "")):
+        properties["line"] = found[1]
+    properties["title"] = cut(name(f"{kind}: {about['nodeid']}"), LONGEST_TITLE)
+    listed = ",".join(
+        f"{key}={_escape(value).replace(':', '%3A').replace(',', '%2C')}"
+        for key, value in properties.items()
+    )
+    return f"::{level} {listed}::{_escape(cut(message, LONGEST_MESSAGE))}"
+
+
+def _escape(text: str) -> str:
+    """``text`` has been cleaned, so a newline is the only way left to start another command."""
+    return text.replace("%", "%25").replace("\n", "%0A")

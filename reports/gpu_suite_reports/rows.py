@@ -1,0 +1,76 @@
+"""Reads the frames. Past this module a missing value is None, never NaN or NA."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import pandas as pd
+
+Row = dict[str, Any]
+Comparison = Mapping[str, Any]
+
+# In the order shown: what has a named cause comes first.
+FINDINGS = ("victim", "brittle", "state-sensitive", "failed", "flaky", "unresolved")
+VERDICTS = (*FINDINGS, "not-run", "xfailed", "skipped", "passed")
+
+
+class Frames(Protocol):
+    @property
+    def runs(self) -> pd.DataFrame: ...
+    @property
+    def tests(self) -> pd.DataFrame: ...
+    @property
+    def executions(self) -> pd.DataFrame: ...
+    @property
+    def kernels(self) -> pd.DataFrame: ...
+
+
+def column(frame: pd.DataFrame, name: str) -> list[Any]:
+    """A column as Python values; all None if the frame lacks it."""
+    if name not in frame.columns:
+        return [None] * len(frame)
+    values: list[Any] = frame[name].to_numpy(dtype=object, na_value=None).tolist()
+    return values
+
+
+def records(frame: pd.DataFrame) -> list[Row]:
+    """The rows, each without the keys of its missing values."""
+    names = list(frame.columns)
+    return [
+        {key: value for key, value in zip(names, values, strict=True) if value is not None}
+        for values in zip(*(column(frame, name) for name in names), strict=True)
+    ]
+
+
+def of_run(frame: pd.DataFrame, run_id: str) -> pd.DataFrame:
+    return frame[frame["run_id"] == run_id] if len(frame) else frame
+
+
+@dataclass(frozen=True)
+class Results:
+    """What every rendering of one run starts from."""
+
+    run: Row
+    tests: pd.DataFrame
+    counts: dict[str, int]  # of the verdicts that occur, in the order shown
+    findings: list[Row]  # the quarantined ones too
+
+    @classmethod
+    def of(cls, frames: Frames, run_id: str) -> "Results":
+        runs = records(of_run(frames.runs, run_id))
+        if not runs:
+            raise LookupError(f"the frames hold no run {run_id!r}")
+        tests = of_run(frames.tests, run_id)
+        verdicts = column(tests, "verdict")
+        seen = Counter(verdicts)
+        return cls(
+            runs[0],
+            tests,
+            {verdict: seen[verdict] for verdict in VERDICTS if verdict in seen},
+            records(tests.iloc[[i for i, verdict in enumerate(verdicts) if verdict in FINDINGS]]),
+        )
+
+    @property
+    def quarantined(self) -> int:
+        return sum("quarantined" in entry for entry in self.findings)

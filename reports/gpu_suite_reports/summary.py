@@ -1,0 +1,89 @@
+"""A run as Markdown, for a GitHub job summary."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from gpu_suite_reports import findings, regressions
+from gpu_suite_reports.rows import Comparison, Frames, Results, Row
+from gpu_suite_reports.text import clean, cut, listing, name, plural
+
+# GitHub drops a step's whole summary above 1 MiB, and a step may run pytest several times.
+SECTION_BYTES = 48_000
+TESTS_PER_CAUSE = 5
+LONGEST_COMMAND = 4_000
+
+
+def render_summary(frames: Frames, run_id: str, comparison: Comparison | None = None) -> str:
+    """Text from tests appears only in code spans and fences, where Markdown does not apply."""
+    results = Results.of(frames, run_id)
+    run, against = results.run, comparison or {}
+    headline = findings.headline(results, len(regressions.beyond_findings(comparison)))
+    about = [f"{count:,} {verdict}" for verdict, count in results.counts.items()]
+    about += [_code(text) for text in (run.get("card"), run.get("commit", "")[:8]) if text]
+    parts = [f"## gpu-suite: {headline}\n", " · ".join(about) + "\n"]
+    if not run.get("complete", True):
+        parts.append("**This run is incomplete:** it ended before every test had its verdict.\n")
+    parts += _bounded(map(_cause, findings.by_cause(results.findings)), "cause")
+    if machine := against.get("machine"):
+        parts.append(f"**Machine:** {_code(machine['words'])}\n")
+    parts += _section("Regressions", map(_regression, regressions.listed(comparison)))
+    parts += _section("Fixed", map(_regression, against.get("fixes", [])))
+    changes = (f"- {_code(findings.change_line(c))}" for c in against.get("environment", []))
+    parts += _section("Changed since the baseline", changes)
+    left_out = (f"- {_code(n['what'])}: {_code(n['reason'])}" for n in run.get("not_run", []))
+    parts += _section("Not run", left_out)
+    return "\n".join(parts) + "\n"
+
+
+def _cause(cause: findings.Cause) -> str:
+    verdict = cause.verdict + (", quarantined" if cause.quarantined else "")
+    title = f"{cause.lead} {listing([_code(each) for each in cause.names])}".strip()
+    lines = [f"### {title} ({verdict})\n"]
+    for entry in cause.entries[:TESTS_PER_CAUSE]:
+        lines.append(f"#### {_code(entry['nodeid'])}\n")
+        lines += [f"- {label}: {_code(clean(text))}" for label, text in findings.facts(entry)]
+        lines.append("\n" + _command(entry.get("reproduce")))
+    if more := len(cause.entries[TESTS_PER_CAUSE:]):
+        lines.append(f"The report lists {plural(more, 'more test')} with this cause.\n")
+    return "\n".join(lines)
+
+
+def _command(command: str | None) -> str:
+    if not command:
+        return ""
+    if len(command) > LONGEST_COMMAND:  # half a command would run something else
+        return "The command to reproduce it is too long to show here; the report has it.\n"
+    fence = _longer_than_any_backticks(command, 3)
+    return f"{fence}sh\n{clean(command)}\n{fence}\n"
+
+
+def _regression(regression: Row) -> str:
+    doubt = "" if regression.get("confirmed", True) else " (suspected, not confirmed)"
+    return f"- {_code(regression['nodeid'])}: {_code(regressions.describe(regression))}{doubt}"
+
+
+def _section(title: str, items: Iterable[str]) -> list[str]:
+    shown = list(_bounded(items, "line"))
+    return [f"### {title}\n", *shown, ""] if shown else []
+
+
+def _bounded(blocks: Iterable[str], noun: str) -> Iterator[str]:
+    """Whole blocks up to the limit, so that no fence is left open; then what was cut."""
+    rest, room = iter(blocks), SECTION_BYTES
+    for block in rest:
+        if room < 0:
+            more = 1 + sum(1 for _ in rest)
+            yield f"\nCut to fit GitHub's limit: the report has {plural(more, f'more {noun}')}.\n"
+            return
+        room -= len(block.encode())
+        yield block
+
+
+def _code(text: str) -> str:
+    text = cut(name(text), 400).strip() or " "
+    ticks = _longer_than_any_backticks(text, 1)
+    return f"{ticks} {text} {ticks}" if "`" in text else f"`{text}`"
+
+
+def _longer_than_any_backticks(text: str, least: int) -> str:
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
