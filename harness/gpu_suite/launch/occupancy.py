@@ -4,6 +4,7 @@ Imported in workers: standard library only.
 """
 
 import re
+from functools import cache
 
 from gpu_suite.errors import BadInput
 
@@ -16,6 +17,7 @@ _REGISTER_UNIT = 256  # a warp's registers are handed out in units of this many
 _WARP_UNIT = 4
 
 
+@cache
 def arch_number(arch: str) -> int:
     """Return 90 for "sm_90", "sm_90a", "compute_90", "90" or "9.0"."""
     match = re.fullmatch(r"(?:sm_?|compute_)?(\d{1,2})\.?(\d)[af]?", arch.strip().lower())

@@ -1,0 +1,171 @@
+"""Turn CUDA C++ and PTX into cubins, with no driver and no card."""
+
+import importlib.util
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from gpu_suite.errors import BadInput
+
+_INSTALL = "pip install 'pytest-gpu-suite[cuda13]' (or [cuda12])"
+_HOST_CODE = re.compile(r"<<<|\bint\s+main\s*\(|#\s*include\s*<(?:c?std\w+(?:\.h)?|iostream)>")
+
+
+class CompileError(Exception):
+    """The compiler refused its input. The message holds its log, unchanged."""
+
+
+def compile_nvrtc(
+    source: str, name: str, arch: str, options: Sequence[str], instances: Sequence[str]
+) -> bytes:
+    """Compile as CuPy's RawKernel does, since its options change the registers too."""
+    nvrtc = _nvrtc()
+    _check_arch(nvrtc, arch)
+    words = [f"--gpu-architecture={arch}", *options, *_header_options()]
+    for spellings, default in (
+        (("ftz",), "-ftz=true"),
+        (("std",), "--std=c++17"),
+        (("default-device", "device-as-default-execution-space"), "-default-device"),
+    ):
+        if not any(option.lstrip("-").startswith(spellings) for option in options):
+            words.append(default)
+    _, program = nvrtc.nvrtcCreateProgram(source.encode(), os.fsencode(name), 0, [], [])
+    try:
+        for instance in instances:
+            nvrtc.nvrtcAddNameExpression(program, instance.encode())
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(words), list(map(os.fsencode, words)))
+        if status:
+            log = _fetch(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog, program)
+            text = log.decode(errors="replace").rstrip("\0\n") or status.name
+            if _HOST_CODE.search(source):
+                text += "\nNVRTC takes device code only. For a file with host code, add --nvcc."
+            raise CompileError(text)
+        return _fetch(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN, program)
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+def compile_nvcc(path: Path, arch: str, options: Sequence[str], instances: Sequence[str]) -> bytes:
+    nvcc = _find_tool("nvcc")
+    if nvcc is None:
+        raise BadInput("--nvcc needs the CUDA toolkit's nvcc on PATH or under CUDA_HOME")
+    command = [nvcc, "-cubin", f"-arch={arch}", *options]
+    # Naming a template's instance in host code makes nvcc emit it.
+    uses = "".join(f"void* gpu_suite_{i} = (void*){name};\n" for i, name in enumerate(instances))
+    return _run(command, "input.cu", f'#include "{path.resolve()}"\n{uses}'.encode())
+
+
+def assemble(ptx: bytes, arch: str) -> bytes:
+    """Assemble PTX with ptxas, or else with nvJitLink, which holds the same assembler."""
+    ptx = ptx.rstrip(b"\0")
+    ptxas = _find_tool("ptxas")
+    if ptxas is None:
+        return _link(ptx, arch)
+    try:
+        return _run([ptxas, f"-arch={arch}"], "input.ptx", ptx)
+    except CompileError as refusal:
+        try:  # the toolkit may be older than the PTX or the card, where pip's library is not
+            return _link(ptx, arch)
+        except (CompileError, BadInput):
+            raise refusal from None
+
+
+def _link(ptx: bytes, arch: str) -> bytes:
+    try:
+        from cuda.bindings import nvjitlink
+
+        nvjitlink.version()
+    except Exception as error:  # the bindings' versions differ in what they raise
+        raise BadInput(f"PTX needs ptxas on PATH, or nvJitLink: {_INSTALL}") from error
+    try:
+        handle = nvjitlink.create(1, [f"-arch={arch}"])
+    except nvjitlink.nvJitLinkError as error:
+        raise CompileError(f"nvJitLink cannot assemble for {arch}: {error}") from None
+    try:
+        nvjitlink.add_data(handle, nvjitlink.InputType.PTX, ptx + b"\0", len(ptx) + 1, "input.ptx")
+        nvjitlink.complete(handle)
+        cubin = bytearray(nvjitlink.get_linked_cubin_size(handle))
+        nvjitlink.get_linked_cubin(handle, cubin)
+        return bytes(cubin)
+    except nvjitlink.nvJitLinkError as error:
+        log = bytearray(nvjitlink.get_error_log_size(handle))
+        nvjitlink.get_error_log(handle, log)
+        raise CompileError(log.decode(errors="replace").rstrip("\0\n") or str(error)) from None
+    finally:
+        nvjitlink.destroy(handle)
+
+
+def _run(command: list[str], name: str, content: bytes) -> bytes:
+    with tempfile.TemporaryDirectory(prefix="gpu-suite-") as folder:
+        given, made = Path(folder, name), Path(folder, "output.cubin")
+        given.write_bytes(content)
+        done = subprocess.run(
+            [*command, str(given), "-o", str(made)],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            check=False,
+        )
+        if done.returncode or not made.exists():
+            log = done.stdout.decode(errors="replace").replace(folder + os.sep, "").rstrip()
+            raise CompileError(log or f"{command[0]} ended with status {done.returncode}")
+        return made.read_bytes()
+
+
+def _find_tool(name: str) -> str | None:
+    homes = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH")]
+    if not any(homes):
+        homes = ["/usr/local/cuda"]
+    folders = os.pathsep.join(os.path.join(home, "bin") for home in homes if home)
+    return shutil.which(name) or shutil.which(name, path=folders)
+
+
+def _nvrtc() -> Any:
+    try:
+        from cuda.bindings import nvrtc
+
+        nvrtc.nvrtcVersion()
+    except Exception as error:  # the bindings' versions differ in what they raise
+        raise BadInput(f"compiling a .cu file needs NVRTC: {_INSTALL}") from error
+    return nvrtc
+
+
+def _check_arch(nvrtc: Any, arch: str) -> None:
+    known = [f"sm_{number}" for number in nvrtc.nvrtcGetSupportedArchs()[1]]
+    if arch.rstrip("af") not in known:
+        _, major, minor = nvrtc.nvrtcVersion()
+        raise BadInput(
+            f"NVRTC {major}.{minor} cannot compile for {arch}, only for {', '.join(known)}. "
+            "NVRTC 12 (the extra `cuda12`) goes back to sm_50, and binaries need no compiler."
+        )
+
+
+@cache
+def _header_options() -> list[str]:
+    """CuPy's headers and CUDA's, found without importing CuPy."""
+    folders: list[str | Path | None] = []
+    cupy = importlib.util.find_spec("cupy")
+    if cupy and cupy.origin:
+        own = Path(cupy.origin).parent / "_core" / "include"
+        folders += [own / "cupy" / "_cccl" / part for part in ("cub", "thrust", "libcudacxx")]
+        folders.append(own)
+    try:
+        from cuda.pathfinder import find_nvidia_header_directory
+    except ImportError:  # old bindings come without it
+        folders.append(Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "include"))
+    else:
+        folders += map(find_nvidia_header_directory, ("cudart", "cccl"))
+    return [f"-I{folder}" for folder in folders if folder and os.path.isdir(folder)]
+
+
+def _fetch(measure: Any, copy: Any, program: Any) -> bytes:
+    buffer = bytearray(measure(program)[1])
+    if buffer:
+        copy(program, buffer)
+    return bytes(buffer)

@@ -1,0 +1,72 @@
+"""The budget as a table for the terminal: status first, and the name last so that it never wraps."""
+
+from collections.abc import Iterator, Sequence
+
+from rich.console import Console
+from rich.text import Text
+
+from gpu_suite.launch.budget.verdicts import Budget, Build, launches
+from gpu_suite.launch.names import without_parameters
+from gpu_suite.launch.text import printable
+
+ROWS = 100
+_NAME_WIDTH = 160
+_COLUMNS = "{:<8}{:>10}{:>8}{:>8}{:>7}{:>11}  "
+_STYLES = {"FAILS": "bold red", "EDGE": "yellow", "ok": "green"}
+_INDENT = " " * 7
+
+
+def print_table(budgets: Sequence[Budget], block: int | None, everything: bool) -> None:
+    console = Console(soft_wrap=True, highlight=False)
+    header = _COLUMNS.format("arch", "registers", "shared", "local", "bound", "max block")
+    console.print(Text(f"{_INDENT}{header}kernel", style="bold"))
+    shown = budgets if everything else budgets[:ROWS]
+    several = len({budget["file"] for budget in budgets}) > 1
+    for budget in shown:
+        name = printable(budget["name"] if everything else _shorten(budget["name"]))
+        name += f"  ({printable(budget['file'])})" if several else ""
+        console.print(Text("\n").join(_lines(budget, budget, budget["arch"], name)))
+        if "debug" in budget:
+            console.print(Text("\n").join(_lines(budget, budget["debug"], "  -G", name)))
+    if len(shown) < len(budgets):
+        hidden = len(budgets) - len(shown)
+        console.print(Text(f"... and {hidden:,} more: see --all, --match TEXT or --json"))
+    console.print(Text("\n" + _summary(budgets, block)))
+
+
+def _lines(budget: Budget, build: Build, label: str, name: str) -> Iterator[Text]:
+    status = "FAILS" if not build["fits"] else "EDGE" if build["near_edge"] else "ok"
+    numbers = (
+        build["registers"],
+        build["shared_bytes"],
+        "?" if build["local_bytes"] is None else build["local_bytes"],
+        budget["bound"] or "-",
+        build["max_block"],
+    )
+    yield Text.assemble((f"{status:<7}", _STYLES[status]), _COLUMNS.format(label, *numbers), name)
+    if build["reason"]:
+        code = f" (CUDA {build['code']})" if build["code"] else ""
+        yield Text(f"{_INDENT}  {build['reason']}{code}")
+        yield Text(f"{_INDENT}  fix: {build['fix']}")
+
+
+def _shorten(name: str) -> str:
+    if len(name) > _NAME_WIDTH // 2:
+        name = without_parameters(name)
+    return name if len(name) <= _NAME_WIDTH else name[: _NAME_WIDTH - 3] + "..."
+
+
+def _summary(budgets: Sequence[Budget], block: int | None) -> str:
+    failing = sum(not budget["fits"] for budget in budgets)
+    in_debug = sum(not launches(budget) for budget in budgets) - failing
+    near = sum(budget["near_edge"] for budget in budgets)
+    against = f"with {block:,} threads" if block else "at the declared bound"
+    words = f"{len(budgets):,} kernel{'s' * (len(budgets) != 1)}: "
+    words += f"{failing:,} cannot launch {against}" if failing else f"none fails {against}"
+    if in_debug:
+        words += f", {in_debug:,} cannot launch in the debug build only"
+    if near:
+        words += f", {near:,} near the edge"
+    if not block and (unbounded := sum(budget["bound"] is None for budget in budgets)):
+        words += f". No bound is declared by {unbounded:,}: judge those with --block N"
+    return words + "."
