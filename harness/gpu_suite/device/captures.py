@@ -1,0 +1,80 @@
+"""Know when a stream capture is open, since waiting for the device would invalidate it.
+
+The driver cannot list a context's streams. It does tell, through the legacy stream, of a capture
+on any blocking stream; those on non-blocking streams are noted as the libraries begin them.
+"""
+
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from types import ModuleType
+from typing import Any
+
+from gpu_suite.device import context
+from gpu_suite.device.imports import when_imported
+from gpu_suite.device.observing import before_call
+
+_LEGACY_STREAM = 1
+_CAPTURE_IMPLICIT = 906
+
+# For each stream that began a capture: its library, and whether its handle is still valid.
+_begun: dict[int, tuple[str, Callable[[], object]]] = {}
+
+
+@cache
+def watch() -> None:
+    """Note captures from now on."""
+    when_imported("cupy", _watch_cupy)
+    when_imported("torch", _watch_torch)
+    when_imported("cuda.bindings.driver", _watch_bindings("cu"))
+    when_imported("cuda.bindings.runtime", _watch_bindings("cuda"))
+
+
+def open_captures() -> set[str]:
+    """Who has a capture open: "cupy", "torch", or "context" for any other library."""
+    cuda = context.driver()
+    if cuda is None:
+        return set()
+    for handle, (_, alive) in list(_begun.items()):
+        status, capturing = cuda.cuStreamIsCapturing(handle) if alive() else (0, 0)
+        if int(status) or not int(capturing):
+            _begun.pop(handle, None)
+    owners = {owner for owner, _ in list(_begun.values())}
+    if not owners and context.current_device() is not None:
+        status, _ = cuda.cuStreamIsCapturing(_LEGACY_STREAM)
+        if int(status) == _CAPTURE_IMPLICIT:
+            return {"context"}
+    return owners
+
+
+def _watch_cupy(cupy: ModuleType) -> None:
+    def note(stream: Any, *_: object, **__: object) -> None:
+        _begun[stream.ptr] = ("cupy", weakref.ref(stream))
+
+    with suppress(AttributeError):
+        before_call(cupy.cuda.stream._BaseStream, "begin_capture", note)
+
+
+def _watch_torch(torch: ModuleType) -> None:
+    def note(*_: object, **__: object) -> None:
+        # PyTorch never destroys the streams of its pool.
+        _begun[torch.cuda.current_stream().cuda_stream] = ("torch", lambda: True)
+
+    with suppress(AttributeError):
+        before_call(torch.cuda.CUDAGraph, "capture_begin", note)
+
+
+def _watch_bindings(prefix: str) -> Callable[[ModuleType], None]:
+    def note(stream: Any, *_: object, **__: object) -> None:
+        _begun[int(stream)] = ("context", lambda: True)
+
+    def forget(*args: Any, **kwargs: Any) -> None:
+        _begun.pop(int([*args, *kwargs.values()][0]), None)
+
+    def attach(bindings: ModuleType) -> None:
+        before_call(bindings, f"{prefix}StreamBeginCapture", note)
+        before_call(bindings, f"{prefix}StreamEndCapture", forget)
+        before_call(bindings, f"{prefix}StreamDestroy", forget)
+
+    return attach

@@ -1,0 +1,196 @@
+"""The CUDA driver as an onlooker sees it: nothing here starts CUDA or creates a context."""
+
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib import import_module
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+from gpu_suite.device.imports import imported
+from gpu_suite.device.mapped import cuda_libraries
+
+DEFAULT_STACK_BYTES = 1024
+
+_BINDINGS = "cuda.bindings.driver"
+# Without /proc, only these imports say that the driver may be loaded.
+_CUDA_USERS = ("cupy", "torch", "numba.cuda", "jax", "tensorflow", "pycuda", "triton", "warp")
+_NAMES = (
+    "CUdevice_attribute",
+    "CUlimit",
+    "cuCtxGetCurrent",
+    "cuCtxGetDevice",
+    "cuCtxGetLimit",
+    "cuCtxPopCurrent",
+    "cuCtxPushCurrent",
+    "cuCtxSynchronize",
+    "cuDeviceGetAttribute",
+    "cuDeviceGetCount",
+    "cuDeviceGetUuid",
+    "cuDevicePrimaryCtxGetState",
+    "cuDevicePrimaryCtxRelease",
+    "cuDevicePrimaryCtxRetain",
+    "cuStreamIsCapturing",
+)
+
+_driver: Any = None
+_absent = False
+
+
+class DriverError(Exception):
+    """A driver call did not succeed."""
+
+    def __init__(self, code: int) -> None:
+        super().__init__(f"CUDA error {code}")
+        self.code = code
+
+
+def checked(answer: tuple[Any, ...]) -> Any:
+    """The last value of a binding's ``(status, values...)``, or DriverError."""
+    if int(answer[0]):
+        raise DriverError(int(answer[0]))
+    return answer[-1]
+
+
+def import_quietly(name: str) -> ModuleType:
+    """Import a module of ours whose warnings are no business of a suite run with ``-W error``."""
+    if name in sys.modules:
+        return import_module(name)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return import_module(name)
+
+
+def driver() -> Any:
+    """The driver's functions if this process may have loaded it, else None.
+
+    They are a copy taken once, so that a test which patches the bindings does not meet our calls.
+    """
+    if _driver is None and not _absent and _may_be_loaded():
+        _bind()
+    return _driver
+
+
+def _may_be_loaded() -> bool:
+    if imported(_BINDINGS):
+        return True
+    paths = cuda_libraries()
+    if paths is None:
+        return any(imported(name) for name in _CUDA_USERS)
+    return any("/libcuda.so" in path for path in paths)
+
+
+def _bind() -> None:
+    global _driver, _absent
+    if _BINDINGS in sys.modules and not imported(_BINDINGS):
+        return  # a test's stand-in, which will go away
+    try:
+        module = import_quietly(_BINDINGS)
+        functions = SimpleNamespace(**{name: getattr(module, name) for name in _NAMES})
+        functions.cuCtxGetCurrent()
+    except Exception:
+        _absent = True  # looking for a missing driver is slow, and it will not appear
+    else:
+        _driver = functions
+
+
+def preload() -> None:
+    """Do now, in a template that holds a GPU library, the imports that each fork would repeat.
+
+    It starts no thread and does not initialise CUDA or NVML.
+    """
+    if any(imported(name) for name in _CUDA_USERS):
+        with suppress(Exception):
+            import_quietly(_BINDINGS)
+            import_quietly("pynvml")
+    driver()
+
+
+def cuda_started() -> bool:
+    """Whether this process has initialised CUDA. Asking does not change the answer."""
+    cuda = driver()
+    not_initialised, shut_down, stub_library = 3, 4, 34
+    return cuda is not None and int(cuda.cuCtxGetCurrent()[0]) not in (
+        not_initialised,
+        shut_down,
+        stub_library,
+    )
+
+
+def current_device() -> int | None:
+    """The device of this thread's context, or None if it has none."""
+    cuda = driver()
+    if cuda is None:
+        return None
+    status, device = cuda.cuCtxGetDevice()
+    return None if int(status) else int(device)
+
+
+def active_devices() -> list[int]:
+    """The devices on which this process has a context, whichever thread made it."""
+    if not cuda_started():
+        return []
+    status, count = _driver.cuDeviceGetCount()
+    if int(status):
+        return []
+    current = current_device()
+    return [device for device in range(count) if device == current or _has_primary(device)]
+
+
+def _has_primary(device: int) -> bool:
+    status, _, active = _driver.cuDevicePrimaryCtxGetState(device)
+    return not int(status) and bool(active)
+
+
+@contextmanager
+def primary_context(device: int) -> Iterator[None]:
+    """Make a device's primary context current for a moment, if it has one."""
+    if not _has_primary(device):
+        yield
+        return
+    context = checked(_driver.cuDevicePrimaryCtxRetain(device))
+    try:
+        checked(_driver.cuCtxPushCurrent(context))
+        try:
+            yield
+        finally:
+            _driver.cuCtxPopCurrent()
+    finally:
+        _driver.cuDevicePrimaryCtxRelease(device)
+
+
+def synchronize() -> None:
+    """Wait for this thread's context and for every primary one. Raises DriverError."""
+    if current_device() is not None:
+        checked(_driver.cuCtxSynchronize())
+    for device in active_devices():
+        with primary_context(device):
+            checked(_driver.cuCtxSynchronize())
+
+
+def limit(device: int, name: str) -> int:
+    """A limit of the context on an active device, such as ``STACK_SIZE``. Raises DriverError."""
+    which = getattr(_driver.CUlimit, f"CU_LIMIT_{name}")
+    if device == current_device():
+        return int(checked(_driver.cuCtxGetLimit(which)))
+    with primary_context(device):
+        return int(checked(_driver.cuCtxGetLimit(which)))
+
+
+def local_bytes(device: int) -> int:
+    """What a raised stack limit reserves: that much more for each thread that can be resident."""
+    threads = 1
+    extra = limit(device, "STACK_SIZE") - DEFAULT_STACK_BYTES
+    if extra <= 0:
+        return 0
+    for name in ("MULTIPROCESSOR_COUNT", "MAX_THREADS_PER_MULTIPROCESSOR"):
+        attribute = getattr(_driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        threads *= int(checked(_driver.cuDeviceGetAttribute(attribute, device)))
+    return extra * threads
+
+
+def device_uuid(device: int) -> str:
+    """The UUID as NVML writes it, less its ``GPU-`` or ``MIG-``."""
+    digits = bytes(checked(_driver.cuDeviceGetUuid(device)).bytes).hex()
+    return "-".join((digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]))

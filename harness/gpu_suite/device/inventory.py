@@ -1,0 +1,223 @@
+"""The cards that this process may use, found through NVML so that CUDA is not started."""
+
+import os
+import re
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+from gpu_suite.device.context import import_quietly
+from gpu_suite.records import Device
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Card:
+    """A GPU or a MIG device. Sizes are 0 where NVML does not report them."""
+
+    selector: str  # its value for CUDA_VISIBLE_DEVICES
+    name: str
+    uuid: str
+    memory_bytes: int
+    free_bytes: int
+    compute_capability: str
+    tenants: tuple[int, ...]  # the pids that have a context on it
+    exclusive: bool  # its compute mode admits one process at a time
+    prohibited: bool = False  # its compute mode admits none
+
+    def record(self) -> Device:
+        return {
+            "name": self.name,
+            "uuid": self.uuid,
+            "memory_bytes": self.memory_bytes or None,
+            "compute_capability": self.compute_capability or None,
+        }
+
+
+@dataclass(frozen=True)
+class Inventory:
+    cards: tuple[Card, ...]
+    driver: str | None
+    problem: str | None  # why there is no card
+    cuda_version: str | None = None  # the newest CUDA that the driver runs
+    ignored: str | None = None  # what is wrong with CUDA_VISIBLE_DEVICES, if it hides cards
+
+
+@dataclass(frozen=True)
+class _Board:
+    """A physical GPU, and its MIG devices by their old-style suffix ``/GI/CI``."""
+
+    whole: Card
+    slices: dict[str, Card] | None  # None unless MIG is on
+
+    def cards(self) -> list[Card]:
+        return [self.whole] if self.slices is None else list(self.slices.values())
+
+
+def inventory(environ: Mapping[str, str] = os.environ) -> Inventory:
+    """The visible cards, in the order in which CUDA numbers them."""
+    try:
+        nvml = import_quietly("pynvml")
+    except ImportError:
+        return Inventory((), None, "nvidia-ml-py is not installed")
+    try:
+        nvml.nvmlInit()
+        try:
+            driver = _text(nvml.nvmlSystemGetDriverVersion())
+            version = _ask(nvml, nvml.nvmlSystemGetCudaDriverVersion, 0)
+            boards = _boards(nvml)
+        finally:
+            nvml.nvmlShutdown()
+    except nvml.NVMLError as error:
+        absent = (nvml.NVML_ERROR_LIBRARY_NOT_FOUND, nvml.NVML_ERROR_DRIVER_NOT_LOADED)
+        if error.value in absent:
+            return Inventory((), None, "no NVIDIA driver was found")
+        return Inventory((), None, f"the NVIDIA driver does not answer: {error}")
+
+    alike = len({board.whole.name for board in boards}) <= 1
+    by_bus = alike or environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
+    if not by_bus:
+        # CUDA puts the fastest first, by a rule that it does not publish. This is an estimate.
+        boards.sort(key=lambda board: -float(board.whole.compute_capability or 0))
+    visible = environ.get("CUDA_VISIBLE_DEVICES")
+    if visible is None:
+        cards, ignored = _all_cards(boards, by_bus), None
+    else:
+        cards, ignored = _select(boards, visible)
+    problem = None if cards else ignored if boards and ignored else "the driver reports no GPU"
+    cuda_version = f"{version // 1000}.{version % 1000 // 10}" if version else None
+    return Inventory(tuple(cards), driver, problem, cuda_version, ignored)
+
+
+def _all_cards(boards: Sequence[_Board], by_bus: bool) -> list[Card]:
+    """Programs often parse the variable as numbers, so use those wherever they are certain."""
+    if by_bus and all(board.slices is None for board in boards):
+        return [replace(board.whole, selector=str(index)) for index, board in enumerate(boards)]
+    return [card for board in boards for card in board.cards()]
+
+
+def _select(boards: Sequence[_Board], visible: str) -> tuple[list[Card], str | None]:
+    """Read the list as CUDA does: it ends at the first bad entry, and a repeat voids it."""
+    if not visible.strip():
+        return [], "CUDA_VISIBLE_DEVICES is empty"
+    cards: list[Card] = []
+    for entry in (part.strip() for part in visible.rstrip(",").split(",")):
+        card = _find(boards, entry)
+        if card is None:
+            return cards, f"{entry!r} in CUDA_VISIBLE_DEVICES={visible} names no single GPU"
+        if any(card.uuid == earlier.uuid for earlier in cards):
+            return [], f"CUDA_VISIBLE_DEVICES={visible} names a GPU twice"
+        cards.append(card)
+    return cards, None
+
+
+def _find(boards: Sequence[_Board], entry: str) -> Card | None:
+    def begins(uuid: str, prefix: str) -> bool:
+        return uuid.lower().startswith(prefix.lower())
+
+    if number := re.match(r"\+?[0-9]{1,9}", entry):
+        index = int(number.group())
+        found = boards[index].cards()[:1] if index < len(boards) else []
+        return replace(found[0], selector=str(index)) if found else None
+    if entry.startswith("GPU-"):
+        found = [card for b in boards if begins(b.whole.uuid, entry) for card in b.cards()[:1]]
+    elif old_style := re.fullmatch(r"MIG-(GPU-[^/]+)(/\d+/\d+)", entry):
+        parent, suffix = old_style.groups()
+        slices = [board.slices or {} for board in boards if begins(board.whole.uuid, parent)]
+        found = [each[suffix] for each in slices if suffix in each]
+    elif entry.startswith("MIG-"):
+        found = [card for board in boards for card in board.cards() if begins(card.uuid, entry)]
+    else:
+        return None
+    return found[0] if len(found) == 1 else None
+
+
+def _boards(nvml: Any) -> list[_Board]:
+    boards = []
+    for index in range(nvml.nvmlDeviceGetCount()):
+        with suppress(nvml.NVMLError):  # CUDA too passes over a card that is lost or forbidden
+            handle = nvml.nvmlDeviceGetHandleByIndex(index)
+            boards.append(_Board(_card(nvml, handle, handle), _slices(nvml, handle)))
+    return boards
+
+
+def _slices(nvml: Any, parent: Any) -> dict[str, Card] | None:
+    if not _ask(nvml, lambda: nvml.nvmlDeviceGetMigMode(parent)[0], 0):
+        return None
+    slices = {}
+    for index in range(nvml.nvmlDeviceGetMaxMigDeviceCount(parent)):
+        with suppress(nvml.NVMLError):  # an empty place
+            handle = nvml.nvmlDeviceGetMigDeviceHandleByIndex(parent, index)
+            instance = nvml.nvmlDeviceGetGpuInstanceId(handle)
+            suffix = f"/{instance}/{nvml.nvmlDeviceGetComputeInstanceId(handle)}"
+            slices[suffix] = _card(nvml, handle, parent)
+    return slices
+
+
+def _card(nvml: Any, handle: Any, parent: Any) -> Card:
+    uuid = _text(nvml.nvmlDeviceGetUUID(handle))
+    memory = _ask(nvml, lambda: nvml.nvmlDeviceGetMemoryInfo(handle), None)
+    mode = _ask(nvml, lambda: nvml.nvmlDeviceGetComputeMode(parent), 0)
+    capability = _ask(nvml, lambda: nvml.nvmlDeviceGetCudaComputeCapability(parent), ())
+    processes: Any = _ask(nvml, lambda: nvml.nvmlDeviceGetComputeRunningProcesses(handle), [])
+    return Card(
+        selector=uuid,
+        name=_text(nvml.nvmlDeviceGetName(handle)),
+        uuid=uuid,
+        memory_bytes=memory.total if memory else 0,
+        free_bytes=memory.free if memory else 0,
+        compute_capability=".".join(map(str, capability)),
+        tenants=tuple(sorted({process.pid for process in processes})),
+        exclusive=mode == nvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS,
+        prohibited=mode == nvml.NVML_COMPUTEMODE_PROHIBITED,
+    )
+
+
+def _ask(nvml: Any, question: Callable[[], T], otherwise: T) -> T:
+    """Many queries are unsupported on some cards, or need rights that we may lack."""
+    try:
+        return question()
+    except nvml.NVMLError:
+        return otherwise
+
+
+def _text(value: str | bytes) -> str:
+    return value.decode() if isinstance(value, bytes) else value
+
+
+_CREATE_CONTEXT = """
+import sys
+from cuda.bindings import driver
+
+def check(status, *values):
+    if int(status):
+        sys.exit(f"{status.name} (CUDA error {int(status)})")
+    return values
+
+check(*driver.cuInit(0))
+for device in range(*check(*driver.cuDeviceGetCount())):
+    check(*driver.cuDevicePrimaryCtxRetain(device))
+    check(*driver.cuDevicePrimaryCtxRelease(device))
+"""
+
+
+def unusable_reason() -> str | None:
+    """Why tests could not use the GPU, or None. NVML lists cards that refuse a context, too."""
+    import subprocess
+
+    found = inventory()
+    if not found.cards:
+        return found.problem
+    try:
+        # -P: a folder named `cuda` in the project must not hide the bindings.
+        command = [sys.executable, "-P", "-c", _CREATE_CONTEXT]
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=60)
+    except subprocess.TimeoutExpired:
+        return "creating a CUDA context took more than a minute"
+    if done.returncode == 0:
+        return None
+    last_words = done.stderr.strip().splitlines() or [f"exit status {done.returncode}"]
+    return f"a CUDA context cannot be created: {last_words[-1]}"

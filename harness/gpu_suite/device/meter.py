@@ -1,0 +1,128 @@
+"""What one test did to the device: its memory, and any fatal error that it left behind."""
+
+import gc
+from contextlib import suppress
+from types import ModuleType
+
+from gpu_suite.device import captures, context
+from gpu_suite.device.footprint import Footprint
+from gpu_suite.device.imports import when_imported
+from gpu_suite.device.observing import before_call
+from gpu_suite.device.pools import Usage, watched_pools
+from gpu_suite.launch.catalogue import is_sticky
+from gpu_suite.records import ExecutionRow
+
+# The driver takes a few megabytes as it loads kernels. That is nobody's allocation.
+_DRIVER_SLACK_BYTES = 16 << 20
+
+
+class Meter:
+    """One for each worker. No method raises, starts CUDA or creates a context."""
+
+    def __init__(self) -> None:
+        captures.watch()
+        self._pools = watched_pools()
+        self._footprint = Footprint()
+        self._devices: list[int] = []
+        self._used_before = 0
+        self._process_before: int | None = None
+        self._local = 0
+        self._compiled = False
+        when_imported("cupy", self._watch_compiler)
+
+    def _watch_compiler(self, cupy: ModuleType) -> None:
+        def note(*_: object, **__: object) -> None:
+            self._compiled = True
+
+        with suppress(AttributeError):
+            before_call(cupy.cuda.compiler._NVRTCProgram, "compile", note)
+            before_call(cupy.cuda.compiler, "compile_using_nvcc", note)
+
+    def start(self) -> None:
+        """Call before a test's set-up."""
+        self._compiled = False
+        self._devices, self._used_before, self._process_before = [], 0, None
+        self._footprint.peak = self._local = 0
+        with suppress(Exception):
+            self._devices = context.active_devices()
+            for pool in list(self._pools.values()):
+                with suppress(Exception):
+                    pool.restart()
+            if self._devices:
+                usage = self._usage()
+                self._used_before = usage.used if usage else 0
+                self._process_before = self._footprint.read(self._devices)
+                if usage is None and self._process_before is not None:
+                    self._footprint.start_sampling()
+
+    def settle(self) -> int | None:
+        """Wait for the device, and return the code of a fatal error if there is one."""
+        try:
+            if not context.cuda_started():
+                return None
+            if not captures.open_captures():
+                context.synchronize()
+            self._note_local(context.active_devices())
+        except context.DriverError as error:
+            return error.code if is_sticky(error.code) else None
+        except Exception:
+            return None
+        return None
+
+    def stop(self) -> ExecutionRow:
+        """Call after teardown. Returns the ``gpu_*`` fields and ``warmup``."""
+        self._footprint.stop_sampling()
+        row: ExecutionRow = {}
+        with suppress(Exception):
+            if context.cuda_started():
+                self._measure(row)
+        return row
+
+    def _measure(self, row: ExecutionRow) -> None:
+        devices = context.active_devices()
+        new_context = not set(devices) <= set(self._devices)
+        row["warmup"] = new_context or self._compiled
+        if not devices:
+            return
+        with suppress(context.DriverError):
+            self._note_local(devices)
+        row["gpu_local_bytes"] = self._local
+
+        # Memory that a new context took cannot be told from what the test took beside it.
+        before = None if new_context else self._process_before
+        for generation in (None, 1, 2):  # most garbage is young, and a full collection is slow
+            if generation is not None:
+                gc.collect(generation)
+            usage, process = self._usage(), self._footprint.read(devices)
+            grown = 0 if before is None or process is None else process - before
+            by_pool = usage is not None and (usage.peak > 0 or grown <= _DRIVER_SLACK_BYTES)
+            retained = usage.used - self._used_before if usage and by_pool else grown
+            if retained <= 0 or captures.open_captures():  # a finaliser could end the capture
+                break
+
+        if process is not None:
+            returned = usage.reserved_peak - usage.reserved if usage else 0
+            row["gpu_process_bytes"] = process
+            row["gpu_process_peak_bytes"] = max(self._footprint.peak, process + returned)
+        if usage and by_pool:
+            row["gpu_source"] = "pool"
+            row["gpu_peak_bytes"] = max(usage.peak, retained, 0)
+            row["gpu_retained_bytes"] = max(retained, 0)
+            row["gpu_held_bytes"] = usage.used
+        elif process is not None and before is not None:
+            row["gpu_source"] = "nvml"
+            row["gpu_peak_bytes"] = self._footprint.peak - before
+            row["gpu_retained_bytes"] = max(retained, 0)
+            row["gpu_held_bytes"] = process
+
+    def _note_local(self, devices: list[int]) -> None:
+        self._local = max(self._local, sum(map(context.local_bytes, devices)))
+
+    def _usage(self) -> Usage | None:
+        """The sum over the libraries' pools, or None if none is in use."""
+        parts = []
+        for pool in list(self._pools.values()):
+            with suppress(Exception):
+                if usage := pool.usage():
+                    parts.append(usage)
+        return Usage(*map(sum, zip(*parts, strict=True))) if parts else None
