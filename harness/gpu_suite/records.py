@@ -147,3 +147,5 @@ class Run(TypedDict, total=False):
     suite_digest: str  # of their ids: equal in all shards of one run
     not_run: list[NotRun]
     cost: Cost
+    baseline: list[str]  # the ids of the runs that it was compared with
+    shards: list[dict[str, str]]  # of a merged run: the "id" and "shard" of each part

@@ -1,0 +1,67 @@
+"""Options and output that the subcommands share."""
+
+import argparse
+import json
+import re
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+from gpu_suite.history.store import Store
+
+DEFAULT_STORE = ".gpu-suite"
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
+
+
+def add_store(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--store",
+        type=Path,
+        metavar="DIR",
+        help=f"the history (default: the nearest {DEFAULT_STORE} from this folder upwards)",
+    )
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print only JSON")
+
+
+def open_store(args: argparse.Namespace, *, required: bool = False) -> Store:
+    """The store that the user means. One that does not exist is empty, unless ``required``."""
+    here = Path.cwd()
+    nearby = (folder / DEFAULT_STORE for folder in (here, *here.parents))
+    store = Store(args.store or next(filter(Path.is_dir, nearby), here / DEFAULT_STORE))
+    if required:
+        store.require()
+    else:
+        store.check()
+    return store
+
+
+def print_json(data: object) -> None:
+    """ASCII only, so that any text survives any terminal's encoding."""
+    print(json.dumps(data, indent=2))
+
+
+def print_line(text: str) -> None:
+    """Print text that came from tests as one line, which cannot steer a terminal or a CI log."""
+    line = _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+    line = re.sub(r"^(\s*):(?=:)", r"\1\\:", line).replace("##[", "##\\[")
+    encoding = sys.stdout.encoding or "utf-8"
+    print(line.encode(encoding, "backslashreplace").decode(encoding))
+
+
+def print_problems(problems: Iterable[str]) -> None:
+    for problem in problems:
+        print(f"gpu-suite: warning: {problem}", file=sys.stderr)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith("x") else "s")
+
+
+def positive(text: str) -> int:
+    """An argparse type."""
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number of 1 or more, not {text!r}")
+    return int(text)

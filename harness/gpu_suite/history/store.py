@@ -1,0 +1,220 @@
+"""The folder that holds the history: where each run lives, and how one is added or removed.
+
+A run owns one journal while it goes on, and one folder once it has ended. No file is shared
+between runs and every folder appears by a rename, so writers need no lock, and a reader sees a
+run whole or not at all. Importing this module loads neither pandas nor pyarrow.
+"""
+
+import json
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, cast
+
+from gpu_suite.errors import BadInput
+from gpu_suite.history.journal import Journal, read_header
+from gpu_suite.records import Run
+
+__all__ = ["FORMAT", "Damaged", "Journal", "Store", "card_of", "is_intact"]
+
+FORMAT = 1
+NO_CARD = "no GPU"
+_MARKER = "store.json"
+_OWN_NAMES = {_MARKER, ".gitignore", "runs", "journals", "report.html"}
+_RUN_ID = re.compile(r"\w[\w.+:-]*")
+_RECORD_TYPES: dict[str, type] = {"devices": list, "versions": dict, "shards": list}
+
+
+class Damaged(Exception):
+    """A file of the store cannot be read. The run that it belongs to is skipped."""
+
+    def __init__(self, path: Path, reason: object) -> None:
+        first_line = str(reason).strip().partition("\n")[0]
+        super().__init__(f"{path} is damaged, so its run is skipped: {first_line}")
+
+
+def card_of(run: Run) -> str:
+    """The kind of card that a run is filed under."""
+    devices = run.get("devices")
+    return devices[0]["name"] if devices else NO_CARD
+
+
+def is_intact(run: Run) -> bool:
+    """Whether a run went through all of its selection, so that an absent test means something."""
+    return bool(run.get("complete")) and not run.get("shard")
+
+
+class Store:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser().absolute()
+
+    def exists(self) -> bool:
+        return (self.path / _MARKER).is_file()
+
+    def check(self) -> None:
+        """Refuse a store that this version would misread. Changes nothing."""
+        marker = self.path / _MARKER
+        try:
+            version = json.loads(marker.read_bytes())["format"]
+            newer = version > FORMAT
+        except (FileNotFoundError, NotADirectoryError):
+            return
+        except OSError as error:
+            raise BadInput(f"cannot read the store {self.path}: {error.strerror}") from error
+        except (ValueError, LookupError, TypeError) as error:
+            raise BadInput(
+                f"{marker} is damaged, so the store's format is unknown. If this version of "
+                f'pytest-gpu-suite wrote the store, put {{"format": {FORMAT}}} in that file'
+            ) from error
+        if newer:
+            raise BadInput(
+                f"the store {self.path} has format {version}, newer than the format {FORMAT} that "
+                "this version reads. Upgrade pytest-gpu-suite, or use another store"
+            )
+
+    def require(self) -> None:
+        """For readers: a mistyped path must not look like an empty history."""
+        self.check()
+        if not self.exists():
+            raise BadInput(
+                f"there is no store at {self.path} (it has no {_MARKER}). "
+                "`pytest --gpu-suite` makes one, by default in .gpu-suite under its rootdir"
+            )
+
+    def prepare(self) -> None:
+        """Create the store if need be, and find out now whether a run could be saved in it."""
+        self.check()
+        if self.path.exists() and not self.path.is_dir():
+            raise BadInput(f"the store {self.path} is a file; it must be a folder")
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            names = {name for name in os.listdir(self.path) if not name.startswith(".tmp-")}
+            # In a folder that holds other things, "*" would hide the user's own files from git.
+            if names <= _OWN_NAMES and ".gitignore" not in names:
+                _replace_text(self.path / ".gitignore", "*\n")
+            if _MARKER not in names:
+                _replace_text(self.path / _MARKER, json.dumps({"format": FORMAT}) + "\n")
+            for folder in (self.path / "runs", self.path / "journals"):
+                folder.mkdir(exist_ok=True)
+                probe = _temporary(folder)
+                try:
+                    probe.write_bytes(b"\n")
+                finally:
+                    probe.unlink(missing_ok=True)
+        except OSError as error:
+            raise BadInput(f"cannot write to the store {self.path}: {error.strerror}") from error
+
+    def begin(self, run: Run) -> Journal:
+        if not _RUN_ID.fullmatch(run["id"]):
+            raise BadInput(f"{run['id']!r} cannot be the id of a run")
+        return Journal(self, run)
+
+    def folder(self, run_id: str) -> Path:
+        return self.path / "runs" / run_id
+
+    def journal(self, run_id: str) -> Path:
+        return self.path / "journals" / f"{run_id}.jsonl"
+
+    def finished_ids(self) -> list[str]:
+        """The runs that were saved as Parquet, oldest first."""
+        return sorted(filter(_RUN_ID.fullmatch, _names(self.path / "runs")))
+
+    def run_ids(self) -> list[str]:
+        """Also those that were killed or are still going on."""
+        # Journals first: a run that ends between the two listings is then in at least one.
+        journals = [n[:-6] for n in _names(self.path / "journals") if n.endswith(".jsonl")]
+        return sorted({*filter(_RUN_ID.fullmatch, journals), *self.finished_ids()})
+
+    def record(self, run_id: str) -> Run:
+        """A run's own record, without its rows."""
+        path = self.journal(run_id)
+        try:
+            with suppress(FileNotFoundError):
+                if not self.folder(run_id).is_dir():
+                    return _checked(read_header(path), run_id)
+            path = self.folder(run_id) / "run.json"
+            return _checked(json.loads(path.read_bytes()), run_id)
+        except (OSError, ValueError, LookupError, TypeError) as error:
+            raise Damaged(path, error) from error
+
+    def records(self, run_ids: list[str], problems: list[str] | None = None) -> Iterator[Run]:
+        """The readable ones of these runs, opened one by one; the others go to ``problems``."""
+        for run_id in run_ids:
+            try:
+                yield self.record(run_id)
+            except Damaged as damage:
+                if problems is not None:
+                    problems.append(str(damage))
+
+    @contextmanager
+    def adding(self, run_id: str) -> Iterator[Path]:
+        """Give an empty folder to fill, which then becomes the run in one step."""
+        scratch = _temporary(self.path / "runs")
+        scratch.mkdir(parents=True)
+        try:
+            yield scratch
+            try:
+                scratch.rename(self.folder(run_id))
+            except OSError:
+                if not self.folder(run_id).is_dir():  # else another merge brought the same run
+                    raise
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+        with suppress(OSError):
+            self.journal(run_id).unlink()
+
+    def add_journal(self, run_id: str, source: Path) -> None:
+        scratch = _temporary(self.path / "journals")
+        try:
+            shutil.copyfile(source, scratch)
+            scratch.replace(self.journal(run_id))
+        finally:
+            scratch.unlink(missing_ok=True)
+
+    def remove(self, run_id: str) -> None:
+        """Hide the run first, so that being killed halfway leaves no half of it to be read."""
+        self.journal(run_id).unlink(missing_ok=True)
+        doomed = _temporary(self.path / "runs")
+        with suppress(FileNotFoundError):
+            self.folder(run_id).rename(doomed)
+        shutil.rmtree(doomed, ignore_errors=True)
+
+    def leftovers(self) -> list[Path]:
+        """The temporary files of writers, which stay behind when one is killed."""
+        return [*self.path.glob("runs/.tmp-*"), *self.path.glob("journals/.tmp-*")]
+
+
+def _checked(record: Any, run_id: str) -> Run:
+    if not isinstance(record["started"], str):
+        raise ValueError("it does not say when the run started")
+    for field, kind in _RECORD_TYPES.items():
+        if not isinstance(record.get(field) or kind(), kind):
+            raise ValueError(f"its {field!r} is not a {kind.__name__}")
+    run = cast(Run, {**record, "id": run_id})
+    card_of(run)  # raises now for a device without a name, while the file can still be named
+    return run
+
+
+def _names(folder: Path) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    except OSError as error:
+        raise BadInput(f"cannot read {folder}: {error.strerror}") from error
+
+
+def _temporary(folder: Path) -> Path:
+    return folder / f".tmp-{os.urandom(8).hex()}"
+
+
+def _replace_text(path: Path, text: str) -> None:
+    scratch = _temporary(path.parent)
+    try:
+        scratch.write_text(text, encoding="utf-8")
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
