@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from gpu_suite_reports.rows import FINDINGS, Results, Row
 from gpu_suite_reports.text import first_line, listing, name, plural
 
+LONGEST_COMMAND = 4_000
 _MEANINGS = {
     "victim": "Passes alone, fails after other tests.",
     "brittle": "Fails alone, passes after other tests.",
@@ -83,6 +84,14 @@ def by_cause(findings: list[Row]) -> list[Cause]:
 
 def sentence(entry: Row) -> str:
     return str(entry.get("summary") or _MEANINGS.get(entry["verdict"], ""))
+
+
+def command(entry: Row, field: str = "reproduce") -> str:
+    """The command, unless it is huge: half a command would run something else."""
+    whole: str = entry.get(field, "")
+    if len(whole) <= LONGEST_COMMAND:
+        return whole
+    return f"# Cut: this command has {len(whole):,} characters. `gpu-suite export` gives it whole."
 
 
 def plain_error(error: Row) -> str:

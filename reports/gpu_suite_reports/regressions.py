@@ -1,13 +1,42 @@
-"""Words for the entries of a comparison."""
+"""Words and charts for the entries of a comparison."""
+
+import math
 
 from gpu_suite_reports.rows import FINDINGS, Comparison, Row
-from gpu_suite_reports.units import amount, growth, label
+from gpu_suite_reports.text import name
+from gpu_suite_reports.units import amount, growth, heading, label, moment
+
+SHOWN = 200
 
 
 def listed(comparison: Comparison | None) -> list[Row]:
     """All regressions: confirmed before suspected, and verdicts after measurements."""
     found = (comparison or {}).get("regressions") or []
     return sorted(found, key=lambda each: (not each["confirmed"], each["metric"] == "verdict"))
+
+
+def shown(comparison: Comparison | None) -> list[Row]:
+    """As many as a page has room for."""
+    return listed(comparison)[:SHOWN]
+
+
+def history_chart(regression: Row) -> Row | None:
+    """A measurement's recent values for the browser to draw, with the step marked."""
+    metric = regression["metric"]
+    points = [p for p in regression.get("history") or [] if isinstance(p["value"], int | float)]
+    points = [p for p in points if math.isfinite(p["value"])][-60:]
+    if len(points) < 2:
+        return None
+    commits = [p.get("commit") for p in points]
+    bad = (regression.get("since") or {}).get("bad")
+    known = bad and commits.count(bad) < len(commits) and bad in commits
+    return {
+        "title": heading(metric),
+        "metric": metric,
+        "values": [p["value"] for p in points],
+        "runs": [name(f"{moment(p.get('started'))} {(p.get('commit') or '')[:8]}") for p in points],
+        "marks": [{"at": commits.index(bad), "label": name(str(bad)[:8])}] if known else [],
+    }
 
 
 def beyond_findings(comparison: Comparison | None) -> list[Row]:

@@ -1,13 +1,17 @@
-"""Reads the frames. Past this module a missing value is None, never NaN or NA."""
+"""Reads the frames into plain values, whatever dtypes their columns have."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 Row = dict[str, Any]
+Floats = NDArray[np.float64]
 Comparison = Mapping[str, Any]
 
 # In the order shown: what has a named cause comes first.
@@ -34,6 +38,26 @@ def column(frame: pd.DataFrame, name: str) -> list[Any]:
     return values
 
 
+def numbers(frame: pd.DataFrame, name: str) -> Floats:
+    """A column for arithmetic, where NaN stands for what was not measured."""
+    if name not in frame.columns:
+        return np.full(len(frame), np.nan)
+    return frame[name].to_numpy(dtype=np.float64, na_value=np.nan)
+
+
+def equals(frame: pd.DataFrame, name: str, value: object) -> NDArray[np.bool_]:
+    if name not in frame.columns:
+        return np.zeros(len(frame), dtype=bool)
+    return (frame[name] == value).to_numpy(dtype=bool, na_value=False)
+
+
+def compact(values: Floats, metric: str) -> list[float | None]:
+    """Numbers for JSON, without digits that nobody reads: they would double a page's size."""
+    if metric.endswith("seconds"):
+        return [float(f"{v:.4g}") if math.isfinite(v) else None for v in values.tolist()]
+    return [int(v) if math.isfinite(v) else None for v in values.tolist()]
+
+
 def records(frame: pd.DataFrame) -> list[Row]:
     """The rows, each without the keys of its missing values."""
     names = list(frame.columns)
@@ -44,7 +68,8 @@ def records(frame: pd.DataFrame) -> list[Row]:
 
 
 def of_run(frame: pd.DataFrame, run_id: str) -> pd.DataFrame:
-    return frame[frame["run_id"] == run_id] if len(frame) else frame
+    chosen = equals(frame, "run_id", run_id)
+    return frame if chosen.all() else frame[chosen]
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,125 @@
 """The page of one run."""
 
-import jinja2
+from collections import Counter
 
-from gpu_suite_reports.rows import Comparison, Frames
-from gpu_suite_reports.summary import render_summary
+import numpy as np
+
+from gpu_suite_reports import findings, kernels, measures, page, regressions, units
+from gpu_suite_reports.rows import (
+    FINDINGS,
+    VERDICTS,
+    Comparison,
+    Frames,
+    Results,
+    Row,
+    column,
+    of_run,
+)
+from gpu_suite_reports.text import clean, cut, first_line, name
+
+# A broken build fails every test. Past these limits a finding moves from the top of the page
+# to the table, whose dialog tells it more briefly.
+CAUSES_IN_FULL = 40
+TESTS_PER_CAUSE = 3
+BRIEF_CHARACTERS = 3_000_000
 
 
-def render_run(frames: Frames, run_id: str, comparison: Comparison | None = None) -> str:
-    page = '<!doctype html><meta charset="utf-8"><title>gpu-suite</title><pre>{{ text }}</pre>'
-    text = render_summary(frames, run_id, comparison)
-    return jinja2.Template(page, autoescape=True).render(text=text)
+def render_run(
+    frames: Frames,
+    run_id: str,
+    comparison: Comparison | None = None,
+    *,
+    recorded: bool = False,
+    home: str | None = None,
+) -> str:
+    """One self-contained page.
+
+    ``recorded`` marks it as a sample made on another machine; ``home`` links it to its site.
+    """
+    results = Results.of(frames, run_id)
+    ids = column(results.tests, "nodeid")
+    place = {nodeid: i for i, nodeid in enumerate(ids)}
+    rank = {verdict: i for i, verdict in enumerate(VERDICTS)}
+    executions = of_run(frames.executions, run_id)
+    causes = findings.by_cause(results.findings)
+    compared = regressions.shown(comparison)
+    data: Row = {
+        "ids": [name(nodeid) for nodeid in ids],
+        "verdicts": VERDICTS,
+        "findings": len(FINDINGS),
+        "ranks": [rank.get(v, rank["not-run"]) for v in column(results.tests, "verdict")],
+        "causes": _cause_numbers(causes, place),
+        "briefs": _briefs(causes, place),
+        "labels": {metric: units.heading(metric) for metric in measures.FIGURES},
+        "figures": measures.figures(executions, place),
+        "outcomes": measures.outcomes(executions, place, results.run),
+        "memory": measures.memory(executions, place),
+        "histories": [regressions.history_chart(each) for each in compared],
+    }
+    beyond = len(regressions.beyond_findings(comparison))
+    return page.render(
+        "run.html",
+        ["run.js"],
+        data,
+        run=results.run,
+        results=results,
+        headline=findings.headline(results, beyond),
+        mood=_mood(results, beyond),
+        causes=causes,
+        causes_in_full=CAUSES_IN_FULL,
+        tests_per_cause=TESTS_PER_CAUSE,
+        place=place,
+        comparison=comparison,
+        compared=compared,
+        histories=data["histories"],
+        kernels=kernels.by_headroom(of_run(frames.kernels, run_id), results.run),
+        outcomes=data["outcomes"],
+        metrics={metric: data["labels"][metric] for metric in data["figures"]},
+        memory=data["memory"],
+        left_out=_left_out(results),
+        recorded=recorded,
+        home=home,
+    )
+
+
+def _mood(results: Results, regressed: int) -> str:
+    if regressed or len(results.findings) > results.quarantined:
+        return "failed"
+    finished = results.run.get("complete", True) and "not-run" not in results.counts
+    return "passed" if finished and "passed" in results.counts else "skipped"
+
+
+def _cause_numbers(causes: list[findings.Cause], place: dict[str, int]) -> dict[int, int]:
+    return {place[e["nodeid"]]: n for n, cause in enumerate(causes, 1) for e in cause.entries}
+
+
+def brief(entry: Row) -> Row:
+    """A finding as a dialog tells it."""
+    return {
+        "sentence": cut(findings.sentence(entry), 600),
+        "facts": [(label, cut(text, 600)) for label, text in findings.facts(entry)],
+        "command": clean(findings.command(entry)),
+        "details": cut(entry.get("details", ""), 1_500),
+    }
+
+
+def _briefs(causes: list[findings.Cause], place: dict[str, int]) -> dict[int, Row]:
+    briefs, room = {}, BRIEF_CHARACTERS
+    for number, cause in enumerate(causes):
+        for entry in cause.entries[TESTS_PER_CAUSE if number < CAUSES_IN_FULL else 0 :]:
+            briefs[place[entry["nodeid"]]] = told = brief(entry)
+            room -= len(str(told))
+            if room < 0:
+                return briefs
+    return briefs
+
+
+def _left_out(results: Results) -> list[tuple[str, str, int]]:
+    """The tests that did not run, as (verdict, reason, how many), the commonest first."""
+    verdicts = np.array(column(results.tests, "verdict"), dtype=object)
+    reasons = np.array(column(results.tests, "summary"), dtype=object)
+    return [
+        (verdict, first_line(reason or ""), tests)
+        for verdict in ("not-run", "skipped")
+        for reason, tests in Counter(reasons[verdicts == verdict].tolist()).most_common()
+    ]

@@ -10,7 +10,6 @@ from gpu_suite_reports.text import clean, cut, listing, name, plural
 # GitHub drops a step's whole summary above 1 MiB, and a step may run pytest several times.
 SECTION_BYTES = 48_000
 TESTS_PER_CAUSE = 5
-LONGEST_COMMAND = 4_000
 
 
 def render_summary(frames: Frames, run_id: str, comparison: Comparison | None = None) -> str:
@@ -42,17 +41,15 @@ def _cause(cause: findings.Cause) -> str:
     for entry in cause.entries[:TESTS_PER_CAUSE]:
         lines.append(f"#### {_code(entry['nodeid'])}\n")
         lines += [f"- {label}: {_code(clean(text))}" for label, text in findings.facts(entry)]
-        lines.append("\n" + _command(entry.get("reproduce")))
+        lines.append("\n" + _fenced(findings.command(entry)))
     if more := len(cause.entries[TESTS_PER_CAUSE:]):
         lines.append(f"The report lists {plural(more, 'more test')} with this cause.\n")
     return "\n".join(lines)
 
 
-def _command(command: str | None) -> str:
+def _fenced(command: str) -> str:
     if not command:
         return ""
-    if len(command) > LONGEST_COMMAND:  # half a command would run something else
-        return "The command to reproduce it is too long to show here; the report has it.\n"
     fence = _longer_than_any_backticks(command, 3)
     return f"{fence}sh\n{clean(command)}\n{fence}\n"
 

@@ -1,5 +1,7 @@
 """Measurements in words. ``static/format.js`` does the same for what the browser draws."""
 
+import pandas as pd
+
 METRICS = {
     "verdict": "verdict",
     "seconds": "time",
@@ -42,6 +44,10 @@ def label(metric: str) -> str:
     return METRICS.get(metric, metric.replace("_", " "))
 
 
+def heading(metric: str) -> str:
+    return label(metric)[:1].upper() + label(metric)[1:]
+
+
 def amount(value: object, metric: str) -> str:
     """A value of the column ``metric``, which may also be a verdict or missing."""
     if not isinstance(value, int | float):
@@ -58,3 +64,7 @@ def growth(before: object, after: object, metric: str) -> str:
     if metric.endswith("seconds") and before > 0:
         return f"{after / before:.2f} ×"
     return ("+" if after >= before else "-") + amount(abs(after - before), metric)
+
+
+def moment(when: pd.Timestamp | str | None) -> str:
+    return "" if when is None else pd.Timestamp(when).strftime("%Y-%m-%d %H:%M UTC")
