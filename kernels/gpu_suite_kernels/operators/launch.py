@@ -39,7 +39,7 @@ def launch(file: str, name: str, threads: int, *arguments: object) -> None:
 
 def struct(*fields: int) -> np.ndarray[Any, Any]:
     """Pack integers as a C struct of `i64`, which a kernel takes by value."""
-    return np.array(fields, np.int64).view(f"V{8 * len(fields)}")
+    return np.array(fields, np.int64).view([("fields", np.int64, (len(fields),))])
 
 
 def is_aligned(array: cupy.ndarray) -> bool:
