@@ -14,6 +14,7 @@ from typing import Any
 from gpu_suite.device import context
 from gpu_suite.device.imports import when_imported
 from gpu_suite.device.observing import before_call
+from gpu_suite.launch.catalogue import is_sticky
 
 _LEGACY_STREAM = 1
 _CAPTURE_IMPLICIT = 906
@@ -46,6 +47,16 @@ def open_captures() -> set[str]:
         if int(status) == _CAPTURE_IMPLICIT:
             return {"context"}
     return owners
+
+
+def wait_for_device() -> int | None:
+    """Wait unless a capture is open, and return the code of a fatal error if there is one."""
+    try:
+        if context.cuda_started() and not open_captures():
+            context.synchronize()
+    except context.DriverError as error:
+        return error.code if is_sticky(error.code) else None
+    return None
 
 
 def _watch_cupy(cupy: ModuleType) -> None:

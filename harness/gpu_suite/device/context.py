@@ -4,35 +4,20 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from importlib import import_module
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from gpu_suite.device.imports import imported
 from gpu_suite.device.mapped import cuda_libraries
+from gpu_suite.launch.catalogue import from_code
 
 DEFAULT_STACK_BYTES = 1024
 
 _BINDINGS = "cuda.bindings.driver"
 # Without /proc, only these imports say that the driver may be loaded.
 _CUDA_USERS = ("cupy", "torch", "numba.cuda", "jax", "tensorflow", "pycuda", "triton", "warp")
-_NAMES = (
-    "CUdevice_attribute",
-    "CUlimit",
-    "cuCtxGetCurrent",
-    "cuCtxGetDevice",
-    "cuCtxGetLimit",
-    "cuCtxPopCurrent",
-    "cuCtxPushCurrent",
-    "cuCtxSynchronize",
-    "cuDeviceGetAttribute",
-    "cuDeviceGetCount",
-    "cuDeviceGetUuid",
-    "cuDevicePrimaryCtxGetState",
-    "cuDevicePrimaryCtxRelease",
-    "cuDevicePrimaryCtxRetain",
-    "cuStreamIsCapturing",
-)
 
 _driver: Any = None
 _absent = False
@@ -42,7 +27,7 @@ class DriverError(Exception):
     """A driver call did not succeed."""
 
     def __init__(self, code: int) -> None:
-        super().__init__(f"CUDA error {code}")
+        super().__init__(from_code(code)["message"])
         self.code = code
 
 
@@ -87,7 +72,7 @@ def _bind() -> None:
         return  # a test's stand-in, which will go away
     try:
         module = import_quietly(_BINDINGS)
-        functions = SimpleNamespace(**{name: getattr(module, name) for name in _NAMES})
+        functions = SimpleNamespace(**vars(module))
         functions.cuCtxGetCurrent()
     except Exception:
         _absent = True  # looking for a missing driver is slow, and it will not appear
@@ -180,14 +165,23 @@ def limit(device: int, name: str) -> int:
 
 def local_bytes(device: int) -> int:
     """What a raised stack limit reserves: that much more for each thread that can be resident."""
-    threads = 1
     extra = limit(device, "STACK_SIZE") - DEFAULT_STACK_BYTES
     if extra <= 0:
         return 0
-    for name in ("MULTIPROCESSOR_COUNT", "MAX_THREADS_PER_MULTIPROCESSOR"):
-        attribute = getattr(_driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
-        threads *= int(checked(_driver.cuDeviceGetAttribute(attribute, device)))
-    return extra * threads
+    each = _attribute(device, "MAX_THREADS_PER_MULTIPROCESSOR")
+    return extra * each * _attribute(device, "MULTIPROCESSOR_COUNT")
+
+
+def architecture(device: int) -> str:
+    """Such as "sm_90"."""
+    major, minor = (_attribute(device, f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
+    return f"sm_{major}{minor}"
+
+
+@cache
+def _attribute(device: int, name: str) -> int:
+    attribute = getattr(_driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+    return int(checked(_driver.cuDeviceGetAttribute(attribute, device)))
 
 
 def device_uuid(device: int) -> str:

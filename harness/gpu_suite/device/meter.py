@@ -9,7 +9,6 @@ from gpu_suite.device.footprint import Footprint
 from gpu_suite.device.imports import when_imported
 from gpu_suite.device.observing import before_call
 from gpu_suite.device.pools import Usage, watched_pools
-from gpu_suite.launch.catalogue import is_sticky
 from gpu_suite.records import ExecutionRow
 
 # The driver takes a few megabytes as it loads kernels. That is nobody's allocation.
@@ -57,17 +56,12 @@ class Meter:
 
     def settle(self) -> int | None:
         """Wait for the device, and return the code of a fatal error if there is one."""
-        try:
-            if not context.cuda_started():
-                return None
-            if not captures.open_captures():
-                context.synchronize()
-            self._note_local(context.active_devices())
-        except context.DriverError as error:
-            return error.code if is_sticky(error.code) else None
-        except Exception:
-            return None
-        return None
+        code = None
+        with suppress(Exception):
+            code = captures.wait_for_device()
+            if context.cuda_started():
+                self._note_local(context.active_devices())
+        return code
 
     def stop(self) -> ExecutionRow:
         """Call after teardown. Returns the ``gpu_*`` fields and ``warmup``."""

@@ -102,9 +102,10 @@ class CupyPool:
     def _reserved(self) -> int:
         return sum(part.total_bytes() for part in self._parts())
 
-    def alloc_postprocess(self, **_: int) -> None:
-        with suppress(Exception):
-            self._reserved_peak = max(self._reserved_peak, self._reserved())
+    def alloc_postprocess(self, mem_ptr: int, **_: int) -> None:
+        if mem_ptr:  # the pool counts a request before it knows whether the card can meet it
+            with suppress(Exception):
+                self._reserved_peak = max(self._reserved_peak, self._reserved())
 
     def malloc_postprocess(self, mem_size: int, mem_ptr: int, **_: int) -> None:
         if mem_ptr:

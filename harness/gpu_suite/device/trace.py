@@ -1,0 +1,53 @@
+"""Which kernels a test launched, and which of them really failed."""
+
+from contextlib import suppress
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from gpu_suite.device import captures
+from gpu_suite.device.launches import Culprit, Ledger, Trace
+from gpu_suite.device.python_source import watch_launches
+
+if TYPE_CHECKING:
+    from gpu_suite.device.cupti_source import CuptiSource
+
+__all__ = ["Culprit", "Trace", "Tracer", "missing"]
+
+
+def missing() -> str | None:
+    """Why CUPTI cannot be used, and how to get it. This does not load it."""
+    with suppress(ValueError):
+        if find_spec("cupti") is not None:
+            return None
+    return (
+        "cupti-python is not installed, so only CuPy's raw kernels and launches through "
+        "cuda-bindings are seen, without times: pip install 'pytest-gpu-suite[trace]' "
+        "(for CUDA 12: pip install 'cupti-python==12.*')"
+    )
+
+
+class Tracer:
+    """Make one before any user code runs. It does not start CUDA."""
+
+    def __init__(self) -> None:
+        captures.watch()
+        self._ledger = Ledger()
+        self._cupti: CuptiSource | None = None
+        self.problem = missing()  # why this tracer does without CUPTI
+        if self.problem is None:
+            try:
+                from gpu_suite.device import cupti_source
+
+                self._cupti = cupti_source.CuptiSource(self._ledger)
+            except Exception as error:
+                self.problem = f"CUPTI did not start: {error}"
+        if self._cupti is None:
+            watch_launches(self._ledger)
+
+    def drain(self) -> Trace:
+        """Wait for the device, and return what was launched since the last call."""
+        fatal = last_to_run = None
+        with suppress(Exception):
+            fatal = captures.wait_for_device()
+            last_to_run = self._cupti.flush() if self._cupti else None
+        return self._ledger.close(fatal, last_to_run)

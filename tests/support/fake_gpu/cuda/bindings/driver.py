@@ -1,0 +1,185 @@
+"""The driver's calls that the project makes. Each returns ``(status, values...)``."""
+
+import enum
+import functools
+from types import SimpleNamespace
+from uuid import UUID
+
+import fake_card
+from fake_card import Failure, process
+
+CUresult = enum.IntEnum(
+    "CUresult",
+    {"CUDA_SUCCESS": 0} | {f"CUDA_ERROR_{n[1]}": code for code, n in fake_card.ERRORS.items()},
+)
+CUlimit = enum.IntEnum("CUlimit", {"CU_LIMIT_STACK_SIZE": 0, "CU_LIMIT_MALLOC_HEAP_SIZE": 2})
+CUdevice_attribute = enum.IntEnum(
+    "CUdevice_attribute",
+    {
+        "CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT": 16,
+        "CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR": 39,
+        "CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR": 75,
+        "CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR": 76,
+    },
+)
+
+
+def _call(values, needs_init=True):
+    def decorate(function):
+        @functools.wraps(function)
+        def call(*args):
+            if not fake_card.cards():
+                raise RuntimeError("Failed to dlopen libcuda.so.1")
+            try:
+                if needs_init and not process.started:
+                    raise Failure(3)
+                answer = function(*args)
+            except Failure as failure:
+                return (CUresult(failure.code), *[None] * values)
+            return (CUresult(0), *([answer] if values == 1 else answer if values else []))
+
+        return call
+
+    return decorate
+
+
+@_call(0, needs_init=False)
+def cuInit(flags):
+    process.init()
+
+
+@_call(1, needs_init=False)
+def cuDriverGetVersion():
+    return fake_card.setting("CUDA", 13000)
+
+
+@_call(1)
+def cuDeviceGetCount():
+    return len(process.devices)
+
+
+@_call(1)
+def cuDeviceGetUuid(device):
+    return SimpleNamespace(bytes=UUID(process.devices[device].uuid[4:]).bytes)
+
+
+@_call(1)
+def cuDeviceGetAttribute(attribute, device):
+    major, minor = process.devices[device].capability
+    sizes = {16: fake_card.MULTIPROCESSORS, 39: fake_card.THREADS_EACH, 75: major, 76: minor}
+    return sizes[attribute]
+
+
+@_call(2)
+def cuDevicePrimaryCtxGetState(device):
+    return 0, int(device in process.stack)
+
+
+@_call(1)
+def cuDevicePrimaryCtxRetain(device):
+    process.create_context(device)
+    return device + 1
+
+
+@_call(0)
+def cuDevicePrimaryCtxRelease(device):
+    """The runtime's own reference keeps the context."""
+
+
+@_call(1)
+def cuCtxGetCurrent():
+    return process.contexts[-1] + 1 if process.contexts else 0
+
+
+@_call(0)
+def cuCtxSetCurrent(context):
+    process.contexts[-1:] = [context - 1]
+
+
+@_call(0)
+def cuCtxPushCurrent(context):
+    process.contexts.append(context - 1)
+
+
+@_call(1)
+def cuCtxPopCurrent():
+    return process.contexts.pop() + 1
+
+
+@_call(1)
+def cuCtxGetDevice():
+    if not process.contexts:
+        raise Failure(201)
+    return process.contexts[-1]
+
+
+@_call(0)
+def cuCtxSynchronize():
+    process.synchronize()
+
+
+@_call(1)
+def cuCtxGetLimit(limit):
+    return {0: process.stack[process.current()], 2: 8 << 20}[limit]
+
+
+@_call(0)
+def cuCtxSetLimit(limit, value):
+    assert limit == CUlimit.CU_LIMIT_STACK_SIZE
+    process.stack[process.current()] = value
+
+
+@_call(2)
+def cuMemGetInfo():
+    device = process.current()
+    return process.free_bytes(device), process.devices[device].memory
+
+
+@_call(1)
+def cuMemAlloc(size):
+    process.current()
+    return process.allocate(size), size
+
+
+@_call(0)
+def cuMemFree(memory):
+    device, size = memory
+    process.allocated[device] -= size
+
+
+@_call(1)
+def cuStreamIsCapturing(stream):
+    process.current()
+    if stream in (0, 1) and not all(non_blocking for non_blocking, _ in process.captures.values()):
+        raise Failure(906)
+    return process.captures.get(stream, [None, 0])[1]
+
+
+CUstream = int
+
+
+@_call(1)
+def cuEventCreate(flags):
+    process.current()
+    return SimpleNamespace(milliseconds=None)
+
+
+@_call(0)
+def cuEventRecord(event, stream):
+    process.current()
+    event.milliseconds = process.milliseconds
+
+
+@_call(0)
+def cuEventSynchronize(event):
+    process.synchronize()
+
+
+@_call(1)
+def cuEventElapsedTime(start, end):
+    return end.milliseconds - start.milliseconds
+
+
+@_call(0)
+def cuEventDestroy(event):
+    event.milliseconds = None

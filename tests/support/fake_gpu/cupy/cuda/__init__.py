@@ -1,0 +1,23 @@
+# The real CuPy loads libcuda, and that is how the plugin knows to ask the driver.
+import cuda.bindings.driver  # noqa: F401
+
+from cupy.cuda import compiler, driver, memory, memory_hook, runtime, stream
+from cupy.cuda.memory import MemoryPool, get_allocator, set_allocator
+from cupy.cuda.runtime import Device, is_available
+from cupy.cuda.stream import Stream, get_current_stream
+
+__all__ = [
+    "Device",
+    "MemoryPool",
+    "Stream",
+    "compiler",
+    "driver",
+    "get_allocator",
+    "get_current_stream",
+    "is_available",
+    "memory",
+    "memory_hook",
+    "runtime",
+    "set_allocator",
+    "stream",
+]

@@ -1,0 +1,3 @@
+class _NVRTCProgram:
+    def compile(self, options=(), log_stream=None):
+        return b"", {}
