@@ -1,0 +1,87 @@
+"""Holding a stream back, with one thread that watches the device's clock."""
+
+from time import monotonic
+from typing import Any
+
+from gpu_suite.device.states import driver
+
+# PTX, so that the driver alone can load it on any card.
+SPIN = b"""
+.version 6.0
+.target sm_50
+.address_size 64
+.visible .entry gpu_suite_delay(.param .u64 nanoseconds) {
+    .reg .u64 wait, now, end;
+    .reg .pred early;
+    ld.param.u64 wait, [nanoseconds];
+    mov.u64 now, %globaltimer;
+    add.u64 end, now, wait;
+AGAIN:
+    mov.u64 now, %globaltimer;
+    setp.lt.u64 early, now, end;
+    @early bra AGAIN;
+    ret;
+}
+\0"""
+
+# A test that waits for the device in a loop would pay for a delay on every turn. So only its first
+# delays are long, and after a while there are none.
+_LONG_DELAYS = 10
+_SHORT_DELAYS = 100
+_SHORT_SECONDS = 0.001
+
+
+def load_spin() -> Any:
+    return driver.call(
+        "cuModuleGetFunction", driver.call("cuModuleLoadData", SPIN), b"gpu_suite_delay"
+    )
+
+
+def launch_spin(kernel: Any, stream: int, seconds: float, blocks: int = 1) -> None:
+    from ctypes import c_uint64
+
+    arguments = (int(seconds * 1e9),), (c_uint64,)
+    driver.call("cuLaunchKernel", kernel, blocks, 1, 1, 1, 1, 1, 0, stream, arguments, 0)
+
+
+class Delays:
+    """Keeps streams busy.
+
+    How long a stream is still held is worked out on the host, because asking the driver about a
+    stream can spoil a graph capture on another.
+    """
+
+    def __init__(self) -> None:
+        self._kernels: dict[int, Any] = {}  # by context
+        self._until: dict[int, float] = {}  # by stream
+        self._count = 0
+
+    def reset(self) -> None:
+        """A new test begins."""
+        self._until.clear()
+        self._count = 0
+
+    def remaining(self, stream: int) -> float:
+        return max(0.0, self._until.get(stream, 0.0) - monotonic())
+
+    def held(self) -> list[int]:
+        return [stream for stream in list(self._until) if self.remaining(stream)]
+
+    def hold(self, stream: int, seconds: float) -> None:
+        """Make the next work on this stream start between half of `seconds` and all of it late."""
+        if self._count >= _LONG_DELAYS + _SHORT_DELAYS:
+            return
+        if self._count >= _LONG_DELAYS:
+            seconds = _SHORT_SECONDS
+        remaining = self.remaining(stream)
+        if remaining > seconds / 2:
+            return
+        context = int(driver.current_context())
+        status, capture = driver.api().cuStreamIsCapturing(stream)
+        if status or int(capture):  # after a fatal error too, which is the test's to meet
+            return
+        if context not in self._kernels:
+            self._kernels[context] = load_spin()
+        launch_spin(self._kernels[context], stream, seconds - remaining)
+        self._until[stream] = monotonic() + seconds
+        self._count += 1

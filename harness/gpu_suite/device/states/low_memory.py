@@ -1,0 +1,92 @@
+"""Ballast fills the card, up to what each test was seen to need."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from gpu_suite.device.states import driver
+from gpu_suite.device.states.base import Setting, State
+
+_PIECE = 1 << 30
+_GRAIN = 2 << 20
+_PEAK = "gpu_process_peak_bytes"
+
+
+def room(usage: Mapping[str, int], held: int, card: int) -> int:
+    """How much to leave free for a test, in a process that already holds `held` bytes.
+
+    What the driver took for kernels' local memory is not granted: that is the hidden cost which
+    this state exposes. The margin grows with the card, as does the local memory of a healthy
+    kernel, because the driver reserves it for every thread that the card can hold.
+    """
+    seen = usage[_PEAK] - usage.get("gpu_local_bytes", 0)
+    needed = max(seen - held, usage.get("gpu_peak_bytes", 0))
+    return needed + seen // 10 + max(256 << 20, card // 64)
+
+
+class LowMemory(State):
+    name = "low-memory"
+    exposes = "hidden memory, such as local arrays"
+    needs_gpu = True
+    exclusive = True
+
+    def __init__(self) -> None:
+        self._ballast: list[tuple[Any, int]] = []
+
+    def unavailable(self, setting: Setting) -> str | None:
+        if reason := super().unavailable(setting):
+            return reason
+        if setting.tenants:
+            return f"would starve other processes on the card (found {setting.tenants})"
+        if _PEAK not in setting.usage:
+            return "needs a normal run in which the tests' GPU memory was measured"
+        return None
+
+    @contextmanager
+    def process(self, setting: Setting) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            self._drop(None)
+
+    @contextmanager
+    def test(self, setting: Setting) -> Iterator[None]:
+        """The ballast stays between tests and is only trimmed, as freeing it all is slow."""
+        if _PEAK in setting.usage:
+            self._fit(setting.usage)
+        else:
+            self._drop(None)
+        yield
+
+    def _fit(self, usage: Mapping[str, int]) -> None:
+        driver.current_context()
+        free, card = driver.call("cuMemGetInfo")
+        taken = _process_bytes() or card - free
+        wanted = room(usage, taken - sum(size for _, size in self._ballast), card)
+        free += self._drop(wanted - free)
+        while (size := min(_PIECE, (free - wanted) // _GRAIN * _GRAIN)) > 0:
+            self._ballast.append((driver.call("cuMemAlloc", size), size))
+            free -= size
+
+    def _drop(self, at_least: int | None) -> int:
+        dropped = 0
+        while self._ballast and (at_least is None or dropped < at_least):
+            pointer, size = self._ballast.pop()
+            driver.api().cuMemFree(pointer)  # fails after a fatal error, when the worker ends
+            dropped += size
+        return dropped
+
+
+def _process_bytes() -> int | None:
+    """This process's share of the card; None where NVML does not list it, as in some containers."""
+    import pynvml
+
+    with suppress(pynvml.NVMLError):
+        pynvml.nvmlInit()
+        for index in range(pynvml.nvmlDeviceGetCount()):
+            card = pynvml.nvmlDeviceGetHandleByIndex(index)
+            for process in pynvml.nvmlDeviceGetComputeRunningProcesses(card):
+                if process.pid == os.getpid() and process.usedGpuMemory:
+                    return int(process.usedGpuMemory)
+    return None
