@@ -1,0 +1,58 @@
+"""Hear when the import of one of the project's modules ends.
+
+A test often imports a module and alters it at once, so the module must be seen in between. A
+finder in ``sys.meta_path`` or a wrapped loader would be visible to tests. But while a module
+runs, importlib keeps ``__spec__._initializing`` true, and sets it to False afterwards: we put a
+true object there that tells us when it is dropped. On a Python that does otherwise, the module is
+simply first seen after the test.
+"""
+
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from importlib.machinery import ModuleSpec
+from itertools import islice
+from typing import Any
+
+from gpu_suite.watch import audit
+from gpu_suite.watch.ownership import Ownership, is_test_module, loaded
+
+
+def is_importing(namespace: dict[str, Any]) -> bool:
+    spec = namespace.get("__spec__")
+    return type(spec) is ModuleSpec and bool(vars(spec).get("_initializing"))
+
+
+class _Running:
+    def __init__(self, ended: Callable[[], None]) -> None:
+        self._ended = ended
+
+    def __del__(self) -> None:
+        with suppress(Exception):
+            self._ended()
+
+
+class Imports:
+    """Calls back after the outermost import only: a package may fill its own registries."""
+
+    def __init__(self, ownership: Ownership, imported: Callable[[], None]) -> None:
+        self._ownership = ownership
+        self._imported = imported
+        self._busy = False
+        audit.listen(self._executing, "exec")
+
+    def _executing(self, event: str, arguments: tuple[Any, ...]) -> None:
+        path = arguments[0].co_filename
+        if self._busy or not self._ownership.owns_file(path):
+            return
+        for name in list(islice(reversed(sys.modules), 8)):
+            namespace = loaded(name)
+            if namespace.get("__file__") == path and is_importing(namespace):
+                if self._ownership.owns(name) and not is_test_module(namespace):
+                    self._busy = True
+                    namespace["__spec__"]._initializing = _Running(self._ended)
+                return
+
+    def _ended(self) -> None:
+        self._busy = False
+        self._imported()
