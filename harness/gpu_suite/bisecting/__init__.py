@@ -1,0 +1,1 @@
+"""What ``gpu-suite bisect`` starts from: an order that CI left, or a range of commits."""
