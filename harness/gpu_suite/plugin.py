@@ -1,1 +1,87 @@
-"""The pytest plugin."""
+"""What pytest loads on every run. Without `--gpu-suite` it imports next to nothing."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Generator
+from typing import TYPE_CHECKING
+
+import pytest
+
+from gpu_suite import gating, hookspecs, options
+
+if TYPE_CHECKING:
+    from gpu_suite.device.benchmark import GpuBenchmark
+    from gpu_suite.trials.libraries import ImportLog
+
+# The environment and sys.path before any conftest ran, which is what a worker starts from.
+_PRISTINE = pytest.StashKey[tuple[dict[str, str], list[str]]]()
+_IMPORTS: pytest.StashKey[ImportLog] = pytest.StashKey()
+
+
+def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
+    pluginmanager.add_hookspecs(hookspecs)
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    options.add_options(parser)
+
+
+def _is_worker(config: pytest.Config) -> bool:
+    return config.pluginmanager.has_plugin(gating.WORKER) or hasattr(config, "workerinput")
+
+
+def _wanted(config: pytest.Config, parsed: object = None) -> bool:
+    return not _is_worker(config) and options.is_set(config, "gpu_suite", parsed)
+
+
+def _remember_start(config: pytest.Config, wanted: bool) -> None:
+    environ, _ = config.stash.setdefault(_PRISTINE, (dict(os.environ), list(sys.path)))
+    if wanted and _IMPORTS not in config.stash:
+        from gpu_suite.trials.libraries import ImportLog
+
+        config.stash[_IMPORTS] = log = ImportLog(environ)
+        sys.meta_path.insert(0, log)
+        config.add_cleanup(log.close)
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None]:
+    _remember_start(early_config, _wanted(early_config, early_config.known_args_namespace))
+    return (yield)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    for marker in gating.MARKERS:
+        config.addinivalue_line("markers", marker)
+    if _wanted(config):
+        from gpu_suite.session.conductor import install
+
+        _remember_start(config, wanted=True)
+        install(config, *config.stash[_PRISTINE], config.stash[_IMPORTS])
+
+
+def pytest_sessionstart(session: pytest.Session) -> None:
+    config = session.config
+    # With gateways, the cards that matter are on other machines.
+    remote = any(not spec.startswith("popen") for spec in config.getoption("tx", None) or ())
+    if not _is_worker(config) and not remote and options.is_set(config, "gpu_require"):
+        from gpu_suite.device.inventory import unusable_reason
+
+        if (reason := unusable_reason()) is not None:
+            raise pytest.UsageError(f"--gpu-require: no usable GPU: {reason}")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    gating.skip_without_cards(config, items)
+
+
+@pytest.fixture
+def gpu_benchmark(request: pytest.FixtureRequest) -> GpuBenchmark:
+    """Times a function with CUDA events, after a warm-up: `gpu_benchmark(fn, *args, **kwargs)`."""
+    from gpu_suite.device.benchmark import GpuBenchmark
+
+    request.node.stash[gating.BENCHMARK] = benchmark = GpuBenchmark()
+    return benchmark

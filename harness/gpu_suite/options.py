@@ -1,0 +1,53 @@
+"""The command-line options, each with an ini key of the same name."""
+
+import pytest
+
+# name: (placeholder or None for a switch, help)
+OPTIONS: dict[str, tuple[str | None, str]] = {
+    "gpu_suite": (None, "run each test in sequence and alone, and diagnose what differs"),
+    "gpu_mode": ("MODE", "both (default), triage (isolate only what failed), sequence or isolated"),
+    "gpu_order": ("ORDER", "file (default), reverse, random[:SEED], or @FILE with one id a line"),
+    "gpu_repeat": ("N", "run the sequence N times"),
+    "gpu_states": ("LIST", "also run under these GPU states: names separated by commas, or all"),
+    "gpu_jobs": ("N", "trials at once (default: from cores and free device memory)"),
+    "gpu_start": ("HOW", "auto (default), or spawn, which never forks"),
+    "gpu_timeout": ("SECONDS", "limit for one test (default 300; 0 for none)"),
+    "gpu_bisect_time": ("SECONDS", "limit for the search for culprits (default 600; 0 for no search)"),
+    "gpu_time_budget": ("SECONDS", "limit for isolation and states; longest-unchecked tests go first"),
+    "gpu_probes": ("on|off", "off: do not wait for the device or measure it between tests"),
+    "gpu_known": ("FILE", "ids, one a line, to treat as quarantined"),
+    "gpu_write_known": ("FILE", "write the ids of this run's findings, for --gpu-known"),
+    "gpu_fail_on": ("LIST", "verdicts that make the exit code 1, and regression (default: all findings)"),
+    "gpu_require": (None, "make a missing or unusable GPU a usage error"),
+    "gpu_store": ("DIR", "where history is kept (default: .gpu-suite under the rootdir)"),
+    "gpu_report": ("FILE", "the HTML page (default: report.html in the store)"),
+    "gpu_json": ("FILE", "write the result as JSON"),
+    "gpu_baseline": ("REF", "run id, commit or branch to compare with (default: recent runs)"),
+    "gpu_shard": ("K/N", "run part K of N, counted from 1"),
+    "gpu_trace": (None, "record every kernel's launches, block, registers and time"),
+    "gpu_sanitize": (None, "replay findings under compute-sanitizer"),
+}  # fmt: skip
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def add_options(parser: pytest.Parser) -> None:
+    group = parser.getgroup("gpu-suite", "finding what breaks GPU tests")
+    for name, (placeholder, text) in OPTIONS.items():
+        if placeholder is None:
+            group.addoption(flag(name), action="store_true", default=None, help=text)
+            parser.addini(name, text, type="bool", default=False)
+        else:
+            group.addoption(flag(name), metavar=placeholder, default=None, help=text)
+            parser.addini(name, text, default=None)
+
+
+def is_set(config: pytest.Config, name: str, options: object = None) -> bool:
+    """A switch, from the command line or else the ini file."""
+    given = getattr(options or config.option, name, None)
+    try:
+        return bool(config.getini(name) if given is None else given)
+    except (TypeError, ValueError) as error:
+        raise pytest.UsageError(f"{name} in the ini file must be true or false: {error}") from None
