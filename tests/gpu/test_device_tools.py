@@ -3,9 +3,9 @@
 import json
 
 import pytest
-from support.scripts import run_script
 
 from gpu_suite.device import sanitizer, trace
+from support.scripts import run_script
 
 pytestmark = pytest.mark.gpu_required
 

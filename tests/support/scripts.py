@@ -37,6 +37,9 @@ def run_script(*parts, prefix=(), **environ):
     return done.stdout
 
 
+def fake_gpu_path():
+    return os.pathsep.join(filter(None, [str(FAKE_GPU), os.environ.get("PYTHONPATH")]))
+
+
 def run_on_fake_gpu(*parts, **environ):
-    path = os.pathsep.join(filter(None, [str(FAKE_GPU), os.environ.get("PYTHONPATH")]))
-    return run_script(*parts, PYTHONPATH=path, **environ)
+    return run_script(*parts, PYTHONPATH=fake_gpu_path(), **environ)

@@ -44,6 +44,7 @@ class Inventory:
     problem: str | None  # why there is no card
     cuda_version: str | None = None  # the newest CUDA that the driver runs
     ignored: str | None = None  # what is wrong with CUDA_VISIBLE_DEVICES, if it hides cards
+    broken: bool = False  # there is a driver, and it does not work
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ def inventory(environ: Mapping[str, str] = os.environ) -> Inventory:
         absent = (nvml.NVML_ERROR_LIBRARY_NOT_FOUND, nvml.NVML_ERROR_DRIVER_NOT_LOADED)
         if error.value in absent:
             return Inventory((), None, "no NVIDIA driver was found")
-        return Inventory((), None, f"the NVIDIA driver does not answer: {error}")
+        return Inventory((), None, f"the NVIDIA driver does not answer: {error}", broken=True)
 
     alike = len({board.whole.name for board in boards}) <= 1
     by_bus = alike or environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"

@@ -1,7 +1,9 @@
 """The account of a test's kernel launches, whichever way they were seen."""
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from typing import NamedTuple, TypedDict
 
 from gpu_suite.device import context
@@ -55,12 +57,11 @@ def describe_function(symbol: str, handle: int) -> Kernel:
 class Ledger:
     """Sums launches by kernel and block, and remembers those that went wrong."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_failure: Callable[[Culprit], object] | None = None) -> None:
+        self._on_failure = on_failure
         self._totals: dict[tuple[Kernel, int], tuple[int, float | None]] = {}
-        self._refused: tuple[Launch, int] | None = None
-        self._faulted: Kernel | None = None
+        self._failure: Culprit | None = None
         self._fatal_seen = False
-        self._blocking = os.environ.get("CUDA_LAUNCH_BLOCKING") == "1"
 
     def ran(self, kernel: Kernel, threads: int, seconds: float | None = None) -> None:
         launches, before = self._totals.get((kernel, threads), (0, None))
@@ -69,41 +70,48 @@ class Ledger:
 
     def failed(self, launch: Launch, code: int, was_healthy: bool = True) -> None:
         """A launch returned an error. A fatal one is its own only if launches block."""
-        if not is_sticky(code):
-            self._refused = (launch, code)
-        elif not self._fatal_seen:
+        if self._fatal_seen:
+            return
+        if is_sticky(code):
             self._fatal_seen = True
-            if self._blocking and was_healthy:
-                self._faulted = launch.kernel
+            if not was_healthy or os.environ.get("CUDA_LAUNCH_BLOCKING") != "1":
+                return
+        detail = None if self._fatal_seen else _why_refused(launch, code)
+        self._failure = {"kernel": _name(launch.kernel.symbol), "code": code, "detail": detail}
+        if self._on_failure is not None:
+            with suppress(Exception):
+                self._on_failure(self._failure)
 
     def close(self, fatal: int | None, last_to_run: Kernel | None) -> Trace:
         """The trace so far; the account then starts again."""
-        from gpu_suite.launch.names import demangle, without_parameters
+        totals, culprit = self._totals, self._failure
+        self._totals, self._failure = {}, None
+        if fatal and last_to_run:
+            culprit = {"kernel": _name(last_to_run.symbol), "code": fatal, "detail": None}
+        elif fatal and culprit and culprit["code"] != fatal:
+            culprit = None  # a refused launch never ran, so it did not cause this
 
-        totals, refused, faulted = self._totals, self._refused, last_to_run or self._faulted
-        self._totals, self._refused, self._faulted = {}, None, None
-        blamed = (faulted if fatal else None) or (refused[0].kernel if refused else None)
-        symbols = [kernel.symbol for kernel, _ in totals] + ([blamed.symbol] if blamed else [])
-        names = {symbol: without_parameters(name) for symbol, name in demangle(symbols).items()}
-
-        culprit: Culprit | None = None
-        if fatal and faulted:
-            culprit = {"kernel": names[faulted.symbol], "code": fatal, "detail": None}
-        elif refused and not fatal:
-            launch, code = refused
-            detail = _why_refused(launch, code)
-            culprit = {"kernel": names[launch.kernel.symbol], "code": code, "detail": detail}
         rows: dict[tuple[str, int], KernelRow] = {}
         # Overloads and recompilations share a name. The one with the least headroom speaks for all.
         for (kernel, threads), (launches, seconds) in sorted(
             totals.items(), key=lambda item: -(item[0][0].registers or 0)
         ):
-            name = names[kernel.symbol]
+            name = _name(kernel.symbol)
             row = rows.setdefault((name, threads), _row(name, kernel, threads))
             row["launches"] += launches
             if seconds is not None:
                 row["seconds"] = (row["seconds"] or 0.0) + seconds
         return {"kernels": [rows[key] for key in sorted(rows)], "culprit": culprit}
+
+
+@cache
+def _name(symbol: str) -> str:
+    from gpu_suite.launch.names import demangle, without_parameters
+
+    try:
+        return without_parameters(demangle([symbol])[symbol])
+    except Exception:  # no C++ library to demangle with
+        return symbol
 
 
 def _row(name: str, kernel: Kernel, threads: int) -> KernelRow:

@@ -33,8 +33,8 @@ def missing() -> str | None:
     if find():
         return None
     return (
-        "compute-sanitizer was not found: it comes with the CUDA toolkit "
-        "(the package cuda-sanitizer-api); put it on PATH or set CUDA_HOME"
+        "compute-sanitizer was not found: install the CUDA toolkit or its package "
+        "cuda-sanitizer-api, and put it on PATH or set CUDA_HOME"
     )
 
 

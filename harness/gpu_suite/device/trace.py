@@ -1,5 +1,6 @@
 """Which kernels a test launched, and which of them really failed."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
@@ -27,11 +28,14 @@ def missing() -> str | None:
 
 
 class Tracer:
-    """Make one before any user code runs. It does not start CUDA."""
+    """Make one before any user code runs. It does not start CUDA.
 
-    def __init__(self) -> None:
+    ``on_failure`` hears of a failed launch at once, since the process may abort before a drain.
+    """
+
+    def __init__(self, on_failure: Callable[[Culprit], object] | None = None) -> None:
         captures.watch()
-        self._ledger = Ledger()
+        self._ledger = Ledger(on_failure)
         self._cupti: CuptiSource | None = None
         self.problem = missing()  # why this tracer does without CUPTI
         if self.problem is None:

@@ -1,7 +1,7 @@
 # The real CuPy loads libcuda, and that is how the plugin knows to ask the driver.
 import cuda.bindings.driver  # noqa: F401
 
-from cupy.cuda import compiler, driver, memory, memory_hook, runtime, stream
+from cupy.cuda import compiler, driver, memory, memory_hook, nvrtc, runtime, stream
 from cupy.cuda.memory import MemoryPool, get_allocator, set_allocator
 from cupy.cuda.runtime import Device, is_available
 from cupy.cuda.stream import Stream, get_current_stream
@@ -17,6 +17,7 @@ __all__ = [
     "is_available",
     "memory",
     "memory_hook",
+    "nvrtc",
     "runtime",
     "set_allocator",
     "stream",

@@ -1,0 +1,150 @@
+"""Which cards are visible, and what ``gpu-suite doctor`` says of a machine."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from gpu_suite.device.inventory import inventory, unusable_reason
+from support.scripts import FAKE_GPU, fake_gpu_path
+
+REST = "345678-0000-1111-2222-333344445555"
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    """Sets FAKE_GPU_* variables, with the fake NVML in this process and in its children."""
+    names = ("pynvml", "fake_card")
+    for name in names:
+        monkeypatch.delitem(sys.modules, name, raising=False)
+    monkeypatch.syspath_prepend(FAKE_GPU)
+    monkeypatch.setenv("PYTHONPATH", fake_gpu_path())
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+
+    def describe(**settings):
+        for name, value in settings.items():
+            monkeypatch.setenv(f"FAKE_GPU_{name}", str(value))
+
+    yield describe
+    for name in names:
+        sys.modules.pop(name, None)
+
+
+def visible(value):
+    found = inventory({} if value is None else {"CUDA_VISIBLE_DEVICES": value})
+    assert bool(found.problem) != bool(found.cards)
+    for card in found.cards:
+        assert inventory({"CUDA_VISIBLE_DEVICES": card.selector}).cards[0].uuid == card.uuid
+    return " ".join(card.uuid[4:6] for card in found.cards)
+
+
+@pytest.mark.parametrize(
+    ("value", "cards"),
+    [
+        (None, "a0 a1 a2"),
+        ("2,0", "a2 a0"),
+        (" 1 , 2,", "a1 a2"),
+        ("0,-1,1", "a0"),
+        ("1,7,0", "a1"),
+        ("1,,0", "a1"),
+        (f"GPU-a1{REST},GPU-a0", "a1 a0"),
+        ("GPU-a", ""),
+        ("1,1", ""),
+        ("", ""),
+        ("-1", ""),
+        ("all", ""),
+        ("9" * 5000, ""),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_visible_devices_are_read_as_cuda_reads_them(machine, value, cards):
+    machine(CARDS=3)
+    assert visible(value) == cards
+
+
+@pytest.mark.parametrize(
+    ("value", "cards"),
+    [
+        (None, "b0 b1 a1"),
+        (f"MIG-b1{REST},MIG-b0", "b1 b0"),
+        (f"MIG-GPU-a0{REST}/2/0", "b1"),
+        ("0", "b0"),
+        ("MIG-a1", ""),
+    ],
+)
+def test_each_mig_device_is_a_card(machine, value, cards):
+    machine(CARDS=2, MIG=2)
+    assert visible(value) == cards
+
+
+def test_unlike_cards_are_selected_by_uuid_since_cuda_reorders_them(machine):
+    machine(NAMES="T4:7.5,H100:9.0")
+    assert [card.selector for card in inventory({}).cards] == [f"GPU-a1{REST}", f"GPU-a0{REST}"]
+    by_bus = inventory({"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}).cards
+    assert [(card.selector, card.name) for card in by_bus] == [("0", "T4"), ("1", "H100")]
+
+
+def test_a_card_tells_its_tenants_memory_and_mode(machine):
+    machine(TENANTS="42,41", COMPUTE_MODE=3)
+    (card,) = inventory({}).cards
+    assert (card.tenants, card.free_bytes, card.exclusive) == ((41, 42), 78 << 30, True)
+    assert card.record()["compute_capability"] == "9.0"
+
+
+def test_a_listed_card_may_still_be_unusable(machine):
+    assert unusable_reason() is None
+    machine(REFUSE=46)
+    assert "CUDA error 46" in unusable_reason()
+    machine(CARDS=0)
+    assert unusable_reason() == "no NVIDIA driver was found"
+
+
+def doctor(folder, *options, **environ):
+    done = subprocess.run(
+        [sys.executable, "-m", "gpu_suite", "doctor", *options],
+        cwd=folder,
+        env={**os.environ, **environ},
+        capture_output=True,
+        text=True,
+    )
+    assert not done.stderr
+    assert not list(folder.iterdir())
+    return done
+
+
+@pytest.mark.parametrize(
+    ("settings", "status", "expected"),
+    [
+        ({}, 0, {"context": "ok", "kernel": "ok", "fork": "ok", "NVRTC": "ok"}),
+        ({"CARDS": 0}, 0, {"driver": "warning", "fork": "ok"}),
+        ({"CUDA": 12040}, 1, {"CuPy": "problem", "NVRTC": "warning"}),
+        ({"NVRTC": 12}, 1, {"NVRTC": "problem"}),
+        ({"NAMES": "V100:7.0"}, 1, {"NVRTC": "problem"}),
+        ({"COMPUTE_MODE": 2, "REFUSE": 46}, 1, {"compute mode": "problem", "context": "problem"}),
+        ({"TENANTS": 41, "MEMORY": 5 << 29}, 0, {"tenants": "warning", "free memory": "warning"}),
+    ],
+)
+def test_doctor_gives_each_problem_with_its_fix(machine, tmp_path, settings, status, expected):
+    machine(**settings)
+    done = doctor(tmp_path, "--json")
+    checks = json.loads(done.stdout)["checks"]
+    assert expected.items() <= {check["name"]: check["status"] for check in checks}.items()
+    assert all(bool(check["fix"]) == (check["status"] != "ok") for check in checks)
+    assert done.returncode == status
+
+
+def test_doctor_names_a_bad_device_list_and_the_states_that_cannot_run(machine, tmp_path):
+    done = doctor(tmp_path, CUDA_VISIBLE_DEVICES="5")
+    assert done.returncode == 1
+    assert "'5' in CUDA_VISIBLE_DEVICES=5 names no single GPU" in done.stdout
+    assert "States that can run: gc-storm\n" in done.stdout
+
+
+def test_doctor_survives_a_library_that_crashes(machine, tmp_path):
+    (tmp_path / "cupy.py").write_text("import os; os._exit(9)")
+    (tmp_path / "here").mkdir()
+    done = doctor(tmp_path / "here", PYTHONPATH=f"{tmp_path}{os.pathsep}{fake_gpu_path()}")
+    assert done.returncode == 1
+    assert "cannot be imported: the process died (status 9)" in done.stdout

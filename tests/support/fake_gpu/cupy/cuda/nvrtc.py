@@ -1,0 +1,5 @@
+from fake_card import setting
+
+
+def getVersion():
+    return setting("NVRTC", 13), 0
