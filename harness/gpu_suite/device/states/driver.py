@@ -1,7 +1,9 @@
 """The driver calls that states share. They work beneath any library."""
 
+from functools import cache
 from typing import Any
 
+from gpu_suite.device.context import import_quietly
 from gpu_suite.device.states.base import StateUnavailable
 
 
@@ -9,13 +11,15 @@ class DriverError(StateUnavailable):
     """The driver refused something that a state needs."""
 
 
+@cache
 def api() -> Any:
     """``cuda.bindings.driver``, imported only by the states that use it."""
     try:
-        from cuda.bindings import driver
-    except ImportError as problem:
-        raise StateUnavailable(f"needs the package cuda-bindings ({problem})") from None
-    return driver
+        bindings = import_quietly("cuda.bindings.driver")
+        bindings.cuCtxGetCurrent()  # loads the driver's library, and starts nothing
+    except (ImportError, RuntimeError) as problem:
+        raise StateUnavailable(f"needs cuda-bindings and a CUDA driver ({problem})") from None
+    return bindings
 
 
 def call(name: str, *args: Any) -> Any:

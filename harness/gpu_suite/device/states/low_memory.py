@@ -1,10 +1,11 @@
 """Ballast fills the card, up to what each test was seen to need."""
 
-import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
+from gpu_suite.device import context
+from gpu_suite.device.footprint import Footprint
 from gpu_suite.device.states import driver
 from gpu_suite.device.states.base import Setting, State
 
@@ -33,6 +34,7 @@ class LowMemory(State):
 
     def __init__(self) -> None:
         self._ballast: list[tuple[Any, int]] = []
+        self._footprint = Footprint()
 
     def unavailable(self, setting: Setting) -> str | None:
         if reason := super().unavailable(setting):
@@ -62,7 +64,7 @@ class LowMemory(State):
     def _fit(self, usage: Mapping[str, int]) -> None:
         driver.current_context()
         free, card = driver.call("cuMemGetInfo")
-        taken = _process_bytes() or card - free
+        taken = self._footprint.read(context.active_devices()) or card - free
         wanted = room(usage, taken - sum(size for _, size in self._ballast), card)
         free += self._drop(wanted - free)
         while (size := min(_PIECE, (free - wanted) // _GRAIN * _GRAIN)) > 0:
@@ -76,17 +78,3 @@ class LowMemory(State):
             driver.api().cuMemFree(pointer)  # fails after a fatal error, when the worker ends
             dropped += size
         return dropped
-
-
-def _process_bytes() -> int | None:
-    """This process's share of the card; None where NVML does not list it, as in some containers."""
-    import pynvml
-
-    with suppress(pynvml.NVMLError):
-        pynvml.nvmlInit()
-        for index in range(pynvml.nvmlDeviceGetCount()):
-            card = pynvml.nvmlDeviceGetHandleByIndex(index)
-            for process in pynvml.nvmlDeviceGetComputeRunningProcesses(card):
-                if process.pid == os.getpid() and process.usedGpuMemory:
-                    return int(process.usedGpuMemory)
-    return None

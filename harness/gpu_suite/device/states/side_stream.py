@@ -1,4 +1,4 @@
-"""The current stream is a busy, non-blocking one, so work sent to the default stream is out of order.
+"""The current stream is a busy, non-blocking one, so work on the default stream is out of order.
 
 A test may rightly rely on the default stream's special rules: blocking streams wait for it and it
 for them, and it is current in every thread. Once a test brings in a blocking stream or a thread,

@@ -14,16 +14,20 @@ from typing import Any
 def intercepted(owner: Any, name: str, handler: Callable[..., Any]) -> Iterator[None]:
     """Route calls of ``owner.name`` to ``handler(original, *arguments)``."""
     original = getattr(owner, name)
+    active = True
 
     @wraps(original)
     def replacement(*args: Any, **kwargs: Any) -> Any:
-        return handler(original, *args, **kwargs)
+        __tracebackhide__ = True
+        return handler(original, *args, **kwargs) if active else original(*args, **kwargs)
 
     setattr(owner, name, replacement)
     try:
         yield
     finally:
-        setattr(owner, name, original)
+        active = False
+        if getattr(owner, name) is replacement:  # else somebody has patched over it since
+            setattr(owner, name, original)
 
 
 @contextmanager

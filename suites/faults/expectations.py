@@ -1,0 +1,118 @@
+"""What the harness must say about each fault. Every other test in a fault's file must pass."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Fault:
+    """The finding for `test_fault` in `test_<name>.py`. None stands for "not checked"."""
+
+    name: str
+    verdict: str
+    kind: str | None
+    state: str | None = None
+    kernel: str | None = None
+    changed: str | None = None  # what `test_polluter` must be seen to leave different
+    says: str | None = None  # words that the error or its traceback must hold
+    alone: bool = False  # fills the card, or depends on timing
+    cards: int = 1  # with fewer, its state must be reported as not run
+    options: tuple[str, ...] = ("--gpu-mode", "triage")
+    variant: str = ""
+
+    @property
+    def label(self) -> str:
+        return self.name + self.variant
+
+    @property
+    def path(self) -> Path:
+        return Path(__file__).absolute().with_name(f"test_{self.name}.py")
+
+
+def _state(state: str, kind: str = "exception", **more) -> Fault:
+    return Fault(state.replace("-", "_"), "state-sensitive", kind, state, **more)
+
+
+def _polluter(name: str, kind: str, changed: str, **more) -> Fault:
+    return Fault(name, "victim", kind, changed=changed, **more)
+
+
+_SEQUENCE = ("--gpu-mode", "sequence")
+
+# The slowest come first, so that they start first.
+FAULTS = (
+    _polluter("tf32", "exception", "torch:tf32-matmul"),
+    _state("cold-start"),
+    _state("dirty-memory", says="nan"),
+    _state("guard-bands", "overrun", says="400 bytes was written past the end, at offset 400"),
+    _state("side-stream"),
+    _state("slow-streams"),
+    _state("few-sms"),
+    _state("gc-storm"),
+    _state("other-device", cards=2),
+    Fault("blocking", "failed", "illegal-address", says="# the copy", options=_SEQUENCE),
+    Fault(
+        "blocking",
+        "state-sensitive",
+        "illegal-address",
+        "blocking",
+        says="# the launch",
+        options=(*_SEQUENCE, "--gpu-states", "blocking"),
+        variant=" (on)",
+    ),
+    Fault("left_behind", "failed", "illegal-address"),
+    _polluter("pool_limit", "out-of-memory", "cupy:pool-limit"),
+    _polluter("current_stream", "exception", "cupy:current-stream"),
+    Fault("report_14091", "failed", "launch-resources", kernel="batch_norm_backward"),
+    Fault("report_sniper", "state-sensitive", "launch-resources", "debug-build", "batch_norm_half"),
+    _polluter("report_8564", "launch-resources", "env:OPS_BLOCK", kernel="residual_fused"),
+    Fault("report_14034", "state-sensitive", "illegal-address", "dirty-memory"),
+    Fault("report_rcnn", "failed", "launch-resources", kernel="roi_pool", says="broadcast_add"),
+    _polluter("stack_limit", "out-of-memory", "context:stack-limit", alone=True),
+    _state("low-memory", "out-of-memory", alone=True),
+    _state("busy-neighbour", alone=True),
+)
+
+
+def mismatches(fault: Fault, result: dict) -> list[str]:
+    """How a result, as `--gpu-json` writes it, differs from what is expected."""
+    tests = {entry["nodeid"].rpartition("::")[2]: entry for entry in result["tests"]}
+    problems = [f"{name} was not run" for name in ("test_fault", "test_fixed") if name not in tests]
+    not_run = {item["what"]: item["reason"] for item in result["run"].get("not_run", ())}
+    if len(result["run"]["devices"]) < fault.cards:
+        if fault.state not in not_run:
+            problems.append(f"{fault.state} was not reported as not run")
+    elif fault.state in not_run:
+        problems.append(f"{fault.state} was not run: {not_run[fault.state]}")
+    elif "test_fault" in tests:
+        problems += _differences(fault, tests.pop("test_fault"))
+    return problems + [
+        f"{name} is {entry['verdict']}, not passed"
+        for name, entry in tests.items()
+        if entry["verdict"] != "passed"
+    ]
+
+
+def _differences(fault: Fault, entry: dict) -> list[str]:
+    error = entry["error"] or {}
+    culprits = [nodeid.rpartition("::")[2] for nodeid in entry["culprits"]]
+    needs_replay = fault.verdict != "failed" and "triage" in fault.options
+    pairs = {
+        "verdict": (fault.verdict, entry["verdict"]),
+        "kind": (fault.kind, error.get("kind")),
+        "kernel": (fault.kernel, error.get("kernel")),
+        "states": ([fault.state] if fault.state else [], entry["states"]),
+        "culprits": (["test_polluter"] if fault.changed else [], culprits),
+        "confirmed": (True if needs_replay else None, entry["confirmed"]),
+    }
+    problems = [
+        f"{what} is {found}, not {wanted}"
+        for what, (wanted, found) in pairs.items()
+        if wanted is not None and wanted != found
+    ]
+    if fault.changed and fault.changed not in [change["what"] for change in entry["changed"]]:
+        problems.append(f"{fault.changed} is not among the changes")
+    text = f"{error.get('message', '')}\n{entry.get('details', '')}"
+    if fault.says and fault.says not in text:
+        problems.append(f"the failure does not say {fault.says!r}")
+    return problems
