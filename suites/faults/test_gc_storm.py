@@ -26,7 +26,8 @@ def doubled(scale, address):
 def test_fault(kernel):
     scale = kernel("memory.cu", "scale")
     gc.collect(0)  # so that no ordinary collection is about to happen
-    assert doubled(scale, Layer().address()) == [2, 4, 6]
+    address = Layer().address()
+    assert doubled(scale, address) == [2, 4, 6]
 
 
 def test_fixed(kernel):

@@ -51,7 +51,7 @@ def test_a_state_that_cannot_apply_says_why():
         ("guard-bands", "debug-build"), "needs a suite that uses CuPy"
     )
     assert set(BUILT_IN) - set(not_run(libraries=frozenset())) == {
-        *("low-memory", "blocking", "cold-start", "few-sms", "busy-neighbour", "gc-storm")
+        *("low-memory", "blocking", "cold-start", "busy-neighbour", "gc-storm")
     }
 
 
@@ -186,8 +186,8 @@ def test_the_delays_of_one_test_are_bounded(spins):
     for spins.now in range(10_000):
         held.hold(7, 0.03)
     assert 0.3 < sum(spins.launched) < 0.5
-    held.reset()
-    held.hold(7, 0.03)
+    with held.test():
+        held.hold(7, 0.03)
     assert spins.launched[-1] == 0.03
 
 

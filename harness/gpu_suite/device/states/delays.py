@@ -1,8 +1,11 @@
 """Holding a stream back, with one thread that watches the device's clock."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from time import monotonic
 from typing import Any
 
+from gpu_suite.device import captures
 from gpu_suite.device.states import driver
 
 # PTX, so that the driver alone can load it on any card.
@@ -56,10 +59,16 @@ class Delays:
         self._until: dict[int, float] = {}  # by stream
         self._count = 0
 
-    def reset(self) -> None:
-        """A new test begins."""
+    @contextmanager
+    def test(self) -> Iterator[None]:
+        """Work that one test left delayed must not land in the memory of the next."""
         self._until.clear()
         self._count = 0
+        try:
+            yield
+        finally:
+            if self._count:
+                captures.wait_for_device()
 
     def remaining(self, stream: int) -> float:
         return max(0.0, self._until.get(stream, 0.0) - monotonic())
@@ -77,8 +86,7 @@ class Delays:
         if remaining > seconds / 2:
             return
         context = int(driver.current_context())
-        status, capture = driver.api().cuStreamIsCapturing(stream)
-        if status or int(capture):  # after a fatal error too, which is the test's to meet
+        if driver.capturing(stream):  # after a fatal error too, which is the test's to meet
             return
         if context not in self._kernels:
             self._kernels[context] = load_spin()

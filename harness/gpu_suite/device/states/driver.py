@@ -1,5 +1,6 @@
 """The driver calls that states share. They work beneath any library."""
 
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -41,3 +42,17 @@ def current_context() -> Any:
         context = call("cuDevicePrimaryCtxRetain", call("cuDeviceGet", 0))
         call("cuCtxSetCurrent", context)
     return context
+
+
+def capturing(stream: int) -> bool:
+    """Whether the stream is part of a graph capture, or cannot be used for any other reason."""
+    status, capture = api().cuStreamIsCapturing(stream)
+    return bool(status or int(capture))
+
+
+def load_functions(module: int) -> None:
+    """Load a module's kernels now, which the driver would otherwise do as each is first used."""
+    with suppress(DriverError):  # before CUDA 12.4
+        count = call("cuModuleGetFunctionCount", module)
+        for function in call("cuModuleEnumerateFunctions", count, module):
+            call("cuFuncLoad", function)

@@ -1,56 +1,35 @@
-"""A green context confines the tests' kernels to a few multiprocessors."""
+"""The current stream belongs to a green context, which has only a few multiprocessors.
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+Making that context current would not do. CuPy goes back to the primary context in every copy to
+the host, whose default stream then does not wait for the green one's.
+"""
 
 from gpu_suite.device.states import driver
 from gpu_suite.device.states.base import StateUnavailable
-from gpu_suite.device.states.libraries import LibraryState
-from gpu_suite.device.states.taps import after_kernel_loads, before_allocations
+from gpu_suite.device.states.detour import DEFAULT_STREAMS, NON_BLOCKING, Detour
 
 MULTIPROCESSORS = 8
 
 
-class FewSms(LibraryState):
+class FewSms(Detour):
     name = "few-sms"
     exposes = "assumptions about the card's size"
-    needs_library = False
 
-    def __init__(self) -> None:
-        super().__init__()
-        self._green: Any = None
-        self._whole: Any = None
+    def is_exit(self, stream: int) -> bool:
+        """Naming the default stream is for `side-stream` to find fault with."""
+        return stream in DEFAULT_STREAMS or super().is_exit(stream)
 
-    @contextmanager
-    def around(self) -> Iterator[None]:
-        if self._green is None:
-            self._whole = driver.current_context()
-            self._green = _green_context()
-        self._confine()
-        yield
-
-    @contextmanager
-    def in_cupy(self, cupy: Any) -> Iterator[None]:
-        with before_allocations(cupy, self._confine), after_kernel_loads(cupy, self._confine):
-            yield
-
-    def _confine(self) -> None:
+    def create_stream(self) -> int:
         api = driver.api()
-        if int(api.cuCtxGetCurrent()[1]) == int(self._whole):
-            api.cuCtxSetCurrent(self._green)
-
-
-def _green_context() -> Any:
-    api = driver.api()
-    device = driver.call("cuCtxGetDevice")
-    whole = driver.call(
-        "cuDeviceGetDevResource", device, api.CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM
-    )
-    if whole.sm.smCount <= MULTIPROCESSORS:
-        raise StateUnavailable(f"the card has only {whole.sm.smCount} multiprocessors")
-    groups, _, _ = driver.call("cuDevSmResourceSplitByCount", 1, whole, 0, MULTIPROCESSORS)
-    description = driver.call("cuDevResourceGenerateDesc", groups[:1], 1)
-    flags = api.CUgreenCtxCreate_flags.CU_GREEN_CTX_DEFAULT_STREAM
-    green = driver.call("cuGreenCtxCreate", description, device, flags)
-    return driver.call("cuCtxFromGreenCtx", green)
+        if not hasattr(api, "cuGreenCtxStreamCreate"):
+            raise StateUnavailable("needs cuda-bindings 12.5 or later")
+        device = driver.call("cuCtxGetDevice")
+        kind = api.CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM
+        whole = driver.call("cuDeviceGetDevResource", device, kind)
+        if whole.sm.smCount <= MULTIPROCESSORS:
+            raise StateUnavailable(f"the card has only {whole.sm.smCount} multiprocessors")
+        groups, _, _ = driver.call("cuDevSmResourceSplitByCount", 1, whole, 0, MULTIPROCESSORS)
+        description = driver.call("cuDevResourceGenerateDesc", groups[:1], 1)
+        flags = api.CUgreenCtxCreate_flags.CU_GREEN_CTX_DEFAULT_STREAM
+        green = driver.call("cuGreenCtxCreate", description, device, flags)
+        return int(driver.call("cuGreenCtxStreamCreate", green, NON_BLOCKING, 0))

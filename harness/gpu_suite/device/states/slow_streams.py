@@ -1,7 +1,7 @@
 """Work on every stream but the default one starts late."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 from gpu_suite.device.states.delays import Delays
@@ -25,10 +25,8 @@ class SlowStreams(LibraryState):
         super().__init__()
         self._delays = Delays()
 
-    @contextmanager
-    def around(self) -> Iterator[None]:
-        self._delays.reset()
-        yield
+    def around(self) -> AbstractContextManager[object]:
+        return self._delays.test()
 
     @contextmanager
     def in_cupy(self, cupy: Any) -> Iterator[None]:

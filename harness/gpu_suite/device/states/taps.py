@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from functools import partial, wraps
 from typing import Any
 
+from gpu_suite.device.states import driver
+
 
 @contextmanager
 def intercepted(owner: Any, name: str, handler: Callable[..., Any]) -> Iterator[None]:
@@ -48,6 +50,8 @@ def after_kernel_loads(cupy: Any, callback: Callable[[], None]) -> Iterator[None
 
     def load(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         module = original(*args, **kwargs)
+        if pointer := getattr(module, "ptr", None):
+            driver.load_functions(pointer)  # which waits for the device, and would undo a delay
         callback()
         return module
 
