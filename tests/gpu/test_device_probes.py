@@ -28,14 +28,13 @@ def test_inventory_agrees_with_cuda():
         """
         import cupy
         from gpu_suite.device import context
-        print(context.driver() and cupy.cuda.runtime.getDeviceCount() or "", end="")
-        print("", cupy.cuda.Device().compute_capability)
-        context.driver()
-        print(context.device_uuid(0))
+        cupy.cuda.runtime.getDeviceCount()
+        assert context.cuda_started()
+        print(context.architecture(0), context.device_uuid(0))
         """,
         CUDA_VISIBLE_DEVICES=card.selector,
     )
-    assert out.split()[-2:] == [card.compute_capability.replace(".", ""), card.uuid[4:]]
+    assert out.split() == ["sm_" + card.compute_capability.replace(".", ""), card.uuid[4:]]
 
 
 def test_watching_starts_nothing_and_leaves_fork_usable():

@@ -1,6 +1,8 @@
 """Tracing, the sanitizer and the benchmark against a real driver."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -23,9 +25,9 @@ __global__ void fat(volatile float* p) {
     for (int i = 0; i < 90; i++) p[i] = a[89 - i];
 }
 __global__ void spills(float* p) {
-    volatile int a[128];
-    for (int i = 0; i < 128; i++) a[i] = i;
-    *p = a[(int)*p & 127];
+    volatile int a[1024];
+    for (int i = 0; i < 1024; i++) a[i] = i;
+    *p = a[*(int*)p & 1023];
 }
 __global__ void wild(float* p) { p[1LL << 40] = 1; }
 __global__ void overrun(float* p) {
@@ -80,7 +82,7 @@ def test_launches_are_counted_and_an_unchecked_refusal_is_named(source):
     )
     fat, fine, spills = found["kernels"]
     assert (fine["kernel"], fine["launches"], fine["block"]) == ("fine", 3, 32)
-    assert (spills["local_bytes"], spills["block"], fat["launches"]) == (512, 64, 1)
+    assert (spills["local_bytes"], spills["block"], fat["launches"]) == (4096, 64, 1)
     assert (fine["seconds"] is None) == (source == "python")
     assert found["culprit"] == {
         "kernel": "fat",
@@ -90,11 +92,32 @@ def test_launches_are_counted_and_an_unchecked_refusal_is_named(source):
     }
 
 
-@pytest.mark.parametrize(("source", "blocking"), [("cupti", "0"), ("cupti", "1"), ("python", "1")])
-def test_the_kernel_that_faulted_is_named_and_not_its_witness(source, blocking):
-    code = 'launch("naps"); launch_unchecked("wild"); launch_unchecked("fine")'
-    found = traced(source, code, CUDA_LAUNCH_BLOCKING=blocking)
-    assert found["culprit"] == {"kernel": "wild", "code": 700, "detail": None}
+WILD = {"kernel": "wild", "code": 700, "detail": None}
+AMONG_OTHERS = 'launch("naps"); launch_unchecked("wild"); launch_unchecked("fine")'
+IN_A_GRAPH = """
+    with cupy.cuda.Stream() as stream:
+        stream.begin_capture()
+        launch("wild")
+        graph = stream.end_capture()
+    driver.cuGraphLaunch(graph.graphExec, 0)
+    driver.cuCtxSynchronize()
+    launch_unchecked("fine")
+"""
+
+
+@pytest.mark.parametrize(
+    ("source", "blocking", "code", "culprits"),
+    [
+        ("cupti", "1", AMONG_OTHERS, [WILD]),
+        ("python", "1", AMONG_OTHERS, [WILD]),
+        ("cupti", "0", AMONG_OTHERS, [None]),
+        ("cupti", "0", 'launch("wild")', [WILD]),
+        ("cupti", "1", IN_A_GRAPH, [WILD, None]),
+    ],
+    ids=["cupti", "python", "ambiguous", "only-one", "graph"],
+)
+def test_the_kernel_that_faulted_is_named_and_never_its_witness(source, blocking, code, culprits):
+    assert traced(source, code, CUDA_LAUNCH_BLOCKING=blocking)["culprit"] in culprits
 
 
 def test_the_sanitizer_finds_an_overrun_that_the_pool_hides(tmp_path):
@@ -129,3 +152,11 @@ def test_the_benchmark_times_the_device_on_the_current_stream():
         assert 0.002 <= benchmark.seconds < 0.2, benchmark.samples  # the card may be shared
         """,
     )
+
+
+def test_doctor_finds_no_problem_where_the_tests_run():
+    done = subprocess.run(
+        [sys.executable, "-m", "gpu_suite", "doctor", "--json"], capture_output=True, check=True
+    )
+    statuses = {check["name"]: check["status"] for check in json.loads(done.stdout)["checks"]}
+    assert [statuses[name] for name in ("driver", "kernel", "fork")] == ["ok"] * 3

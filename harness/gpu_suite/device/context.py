@@ -11,7 +11,7 @@ from typing import Any
 
 from gpu_suite.device.imports import imported
 from gpu_suite.device.mapped import cuda_libraries
-from gpu_suite.launch.catalogue import from_code
+from gpu_suite.launch.catalogue import from_code, is_sticky
 
 DEFAULT_STACK_BYTES = 1024
 
@@ -152,6 +152,14 @@ def synchronize() -> None:
     for device in active_devices():
         with primary_context(device):
             checked(_driver.cuCtxSynchronize())
+
+
+def healthy() -> bool:
+    """Whether no fatal error has come to light yet. This does not wait for the device."""
+    cuda = driver()
+    return cuda is None or not is_sticky(
+        int(cuda.cuCtxGetLimit(cuda.CUlimit.CU_LIMIT_STACK_SIZE)[0])
+    )
 
 
 def limit(device: int, name: str) -> int:

@@ -2,12 +2,15 @@
 
 import _thread
 from os import getpid
-from time import sleep
+from time import perf_counter, sleep
 from typing import Any
 
 from gpu_suite.device import context
 
 _SAMPLE_SECONDS = 0.004
+# A reading takes 40 microseconds, but 15 ms while other processes create contexts. So the reading
+# that ended one test also begins the next, if that follows at once.
+_FRESH_SECONDS = 0.02
 
 
 class Footprint:
@@ -19,6 +22,15 @@ class Footprint:
         self._processes: Any = None
         self._unavailable = False
         self._sampling: object = None
+        self._latest: tuple[float, int | None] = (0.0, None)
+
+    def restart(self, devices: list[int]) -> int | None:
+        """Begin a new peak, and return the footprint now."""
+        taken, size = self._latest
+        if size is None or not devices or perf_counter() - taken > _FRESH_SECONDS:
+            size = self.read(devices)
+        self.peak = size or 0
+        return size
 
     def read(self, devices: list[int]) -> int | None:
         """None if NVML is missing or, as in some containers, knows us by another pid."""
@@ -32,7 +44,9 @@ class Footprint:
         except Exception:
             self._unavailable = True
             return None
-        return self._measure()
+        size = self._measure()
+        self._latest = (perf_counter(), size)
+        return size
 
     def _open(self, devices: list[int]) -> None:
         nvml = context.import_quietly("pynvml")
@@ -64,8 +78,9 @@ class Footprint:
         def sample() -> None:
             sleep(_SAMPLE_SECONDS)
             while self._sampling is token:
+                began = perf_counter()
                 self._measure()
-                sleep(_SAMPLE_SECONDS)
+                sleep(max(_SAMPLE_SECONDS, perf_counter() - began))
 
         _thread.start_new_thread(sample, ())
 

@@ -68,7 +68,7 @@ class Ledger:
         total = before if seconds is None else (before or 0.0) + seconds
         self._totals[kernel, threads] = (launches + 1, total)
 
-    def failed(self, launch: Launch, code: int, was_healthy: bool = True) -> None:
+    def failed(self, launch: Launch, code: int, was_healthy: bool) -> None:
         """A launch returned an error. A fatal one is its own only if launches block."""
         if self._fatal_seen:
             return
@@ -82,14 +82,15 @@ class Ledger:
             with suppress(Exception):
                 self._on_failure(self._failure)
 
-    def close(self, fatal: int | None, last_to_run: Kernel | None) -> Trace:
+    def close(self, fatal: int | None, unfinished: set[str]) -> Trace:
         """The trace so far; the account then starts again."""
         totals, culprit = self._totals, self._failure
         self._totals, self._failure = {}, None
-        if fatal and last_to_run:
-            culprit = {"kernel": _name(last_to_run.symbol), "code": fatal, "detail": None}
-        elif fatal and culprit and culprit["code"] != fatal:
-            culprit = None  # a refused launch never ran, so it did not cause this
+        if fatal and (culprit is None or not is_sticky(culprit["code"] or 0)):
+            # A refused launch never ran, and among several that may have faulted we do not guess.
+            culprit = None
+            if len(unfinished) == 1:
+                culprit = {"kernel": _name(min(unfinished)), "code": fatal, "detail": None}
 
         rows: dict[tuple[str, int], KernelRow] = {}
         # Overloads and recompilations share a name. The one with the least headroom speaks for all.

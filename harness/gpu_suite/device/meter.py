@@ -50,7 +50,7 @@ class Meter:
             if self._devices:
                 usage = self._usage()
                 self._used_before = usage.used if usage else 0
-                self._process_before = self._footprint.read(self._devices)
+                self._process_before = self._footprint.restart(self._devices)
                 if usage is None and self._process_before is not None:
                     self._footprint.start_sampling()
 
@@ -84,10 +84,13 @@ class Meter:
 
         # Memory that a new context took cannot be told from what the test took beside it.
         before = None if new_context else self._process_before
+        by_pool = False
         for generation in (None, 1, 2):  # most garbage is young, and a full collection is slow
             if generation is not None:
                 gc.collect(generation)
-            usage, process = self._usage(), self._footprint.read(devices)
+            usage = self._usage()
+            if not by_pool:  # what a pool gets back stays in the process
+                process = self._footprint.read(devices)
             grown = 0 if before is None or process is None else process - before
             by_pool = usage is not None and (usage.peak > 0 or grown <= _DRIVER_SLACK_BYTES)
             retained = usage.used - self._used_before if usage and by_pool else grown

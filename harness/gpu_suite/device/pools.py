@@ -107,7 +107,9 @@ class CupyPool:
             with suppress(Exception):
                 self._reserved_peak = max(self._reserved_peak, self._reserved())
 
-    def malloc_postprocess(self, mem_size: int, mem_ptr: int, **_: int) -> None:
+    def malloc_postprocess(
+        self, device_id: int, size: int, mem_size: int, mem_ptr: int, pmem_id: int, **_: int
+    ) -> None:
         if mem_ptr:
             # Memory that outlives its pool is freed with no notice; its address then comes again.
             self._level += mem_size - self._sizes.get(mem_ptr, 0)
@@ -115,7 +117,9 @@ class CupyPool:
             if self._level > self._peak:
                 self._peak = self._level
 
-    def free_postprocess(self, mem_size: int, mem_ptr: int, **_: int) -> None:
+    def free_postprocess(
+        self, device_id: int, mem_size: int, mem_ptr: int, pmem_id: int, **_: int
+    ) -> None:
         self._level -= mem_size
         self._sizes.pop(mem_ptr, None)
 

@@ -9,7 +9,6 @@ from typing import Any
 from gpu_suite.device import context
 from gpu_suite.device.imports import when_imported
 from gpu_suite.device.launches import Kernel, Launch, Ledger, describe_function
-from gpu_suite.launch.catalogue import is_sticky
 
 _ATTRIBUTES = ("num_regs", "local_size_bytes", "shared_size_bytes", "max_threads_per_block")
 
@@ -17,16 +16,6 @@ _ATTRIBUTES = ("num_regs", "local_size_bytes", "shared_size_bytes", "max_threads
 def watch_launches(ledger: Ledger) -> None:
     when_imported("cupy", functools.partial(_watch_cupy, ledger))
     when_imported("cuda.bindings.driver", functools.partial(_watch_bindings, ledger))
-
-
-def _healthy() -> bool:
-    """Whether no fatal error has come to light yet. This does not wait for the device."""
-    try:
-        if (device := context.current_device()) is not None:
-            context.limit(device, "STACK_SIZE")
-    except context.DriverError as error:
-        return not is_sticky(error.code)
-    return True
 
 
 def _note(ledger: Ledger, launch: Launch, code: int, was_healthy: bool) -> None:
@@ -52,7 +41,7 @@ def _watch_cupy(ledger: Ledger, cupy: Any) -> None:
     class RawKernel(cupy.RawKernel):  # type: ignore[misc]
         def __call__(self, grid: Any, block: Any, args: Any, **options: Any) -> None:
             __tracebackhide__ = True
-            was_healthy = _healthy()
+            was_healthy = context.healthy()
             try:
                 super().__call__(grid, block, args, **options)
             except RuntimeError as error:
@@ -79,7 +68,7 @@ def _watch_bindings(ledger: Ledger, bindings: ModuleType) -> None:
     def watched(launch: Any) -> Any:
         @functools.wraps(launch)
         def call(*args: Any, **kwargs: Any) -> Any:
-            was_healthy = _healthy()
+            was_healthy = context.healthy()
             kernel = None
             with suppress(Exception):
                 kernel = _named(int(args[0]))

@@ -50,8 +50,8 @@ class Tracer:
 
     def drain(self) -> Trace:
         """Wait for the device, and return what was launched since the last call."""
-        fatal = last_to_run = None
+        fatal, unfinished = None, set()
         with suppress(Exception):
             fatal = captures.wait_for_device()
-            last_to_run = self._cupti.flush() if self._cupti else None
-        return self._ledger.close(fatal, last_to_run)
+            unfinished = self._cupti.flush() if self._cupti else set()
+        return self._ledger.close(fatal, unfinished)
