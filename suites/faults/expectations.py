@@ -15,7 +15,7 @@ class Fault:
     kernel: str | None = None
     changed: str | None = None  # what `test_polluter` must be seen to leave different
     says: str | None = None  # words that the error or its traceback must hold
-    alone: bool = False  # fills the card, or depends on timing
+    wave: int = 0  # the faults of one wave run at once; later waves need more of the card
     cards: int = 1  # with fewer, its state must be reported as not run
     options: tuple[str, ...] = ("--gpu-mode", "triage")
     variant: str = ""
@@ -46,7 +46,6 @@ FAULTS = (
     _state("dirty-memory", says="nan"),
     _state("guard-bands", "overrun", says="400 bytes was written past the end, at offset 400"),
     _state("side-stream"),
-    _state("slow-streams"),
     _state("few-sms"),
     _state("gc-storm"),
     _state("other-device", cards=2),
@@ -68,9 +67,10 @@ FAULTS = (
     _polluter("report_8564", "launch-resources", "env:OPS_BLOCK", kernel="residual_fused"),
     Fault("report_14034", "state-sensitive", "illegal-address", "dirty-memory"),
     Fault("report_rcnn", "failed", "launch-resources", kernel="roi_pool", says="broadcast_add"),
-    _polluter("stack_limit", "out-of-memory", "context:stack-limit", alone=True),
-    _state("low-memory", "out-of-memory", alone=True),
-    _state("busy-neighbour", alone=True),
+    _state("slow-streams", wave=1),
+    _polluter("stack_limit", "out-of-memory", "context:stack-limit", wave=1),
+    _state("low-memory", "out-of-memory", wave=2),
+    _state("busy-neighbour", wave=3),
 )
 
 

@@ -15,8 +15,10 @@ def doubled(kernel, stream):
 
 
 def test_fault(kernel):
-    assert doubled(kernel, cupy.cuda.Stream.null) == [2, 4, 6]
+    for _ in range(5):
+        assert doubled(kernel, cupy.cuda.Stream.null) == [2, 4, 6]
 
 
 def test_fixed(kernel):
-    assert doubled(kernel, cupy.cuda.get_current_stream()) == [2, 4, 6]
+    for _ in range(5):
+        assert doubled(kernel, cupy.cuda.get_current_stream()) == [2, 4, 6]

@@ -6,6 +6,8 @@ import cupy
 import numpy
 import pytest
 
+pytestmark = pytest.mark.filterwarnings("error")
+
 SQUARE = numpy.random.default_rng(0).random((64, 64)) + 64 * numpy.eye(64)
 ON_DEVICE = cupy.asarray(SQUARE)
 

@@ -1,6 +1,9 @@
 """Correct PyTorch tests that no state may fail."""
 
+import pytest
 import torch
+
+pytestmark = pytest.mark.filterwarnings("error")
 
 
 def test_training_step():

@@ -1,0 +1,165 @@
+"""Run the faults under `pytest --gpu-suite`, and exit 0 only if each gets its expected verdict."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+
+from expectations import FAULTS, Fault, mismatches
+
+import gpu_suite
+from gpu_suite.device.inventory import inventory
+from gpu_suite.errors import BadInput
+from gpu_suite.history.describe import describe_run
+from gpu_suite.history.store import Store
+
+ROOT = Path(__file__).absolute().parents[2]
+SAMPLE = ROOT / "docs" / "sample-store"
+COLUMNS = "{:<6}{:<16}{:<17}{:<18}{:<22}{:<22}{:>7}"
+
+
+@dataclass
+class Outcome:
+    fault: Fault
+    store: Path
+    result: dict | None
+    problems: list[str]
+    output: str
+    seconds: float
+
+
+def main() -> int:
+    args = parse_arguments()
+    machine = inventory()
+    if not machine.cards:
+        print(f"The faults need a GPU and were not run: {machine.problem}")
+        print("This is a sample, recorded on a machine that has one:", flush=True)
+        site = ROOT / ".gpu-suite" / "demo-site"
+        return report("--store", SAMPLE, "--site", site, "--recorded")
+
+    store = Store(args.store)
+    store.prepare()
+    run, started = describe_run(ROOT), time.monotonic()
+    faults = [fault for fault in FAULTS if not args.names or fault.name in args.names]
+    print(COLUMNS.format("", "fault", "verdict", "error", "kernel", "cause", "seconds"), flush=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        outcomes = run_in_waves(faults, Path(scratch), args.jobs)
+        seconds = time.monotonic() - started
+        join(outcomes, store, run, seconds)
+
+    wrong = [outcome for outcome in outcomes if outcome.problems]
+    for outcome in wrong:
+        print(f"\n---- pytest's output for {outcome.fault.label} ----\n{outcome.output}")
+    print(f"\n{len(outcomes) - len(wrong)} of {len(outcomes)} as expected, in {seconds:.0f} s.")
+    print("The page:", flush=True)
+    status = report("--store", store.path)
+    return 1 if wrong else status
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help="the faults to run (default: all)")
+    parser.add_argument("--store", type=Path, default=ROOT / ".gpu-suite" / "demo", metavar="DIR")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count() or 1, help="faults at once")
+    args = parser.parse_args()
+    known = sorted({fault.name for fault in FAULTS})
+    args.names = {name.replace("-", "_") for name in args.names}
+    if unknown := sorted(args.names.difference(known)):
+        parser.error(f"there is no fault {', '.join(unknown)}; choose from {', '.join(known)}")
+    if args.jobs < 1:
+        parser.error("--jobs must be at least 1")
+    return args
+
+
+def run_in_waves(faults: list[Fault], scratch: Path, jobs: int) -> list[Outcome]:
+    outcomes = []
+    for _, wave in groupby(faults, key=lambda fault: fault.wave):
+        with ThreadPoolExecutor(jobs) as pool:
+            outcomes += pool.map(lambda fault: run_fault(fault, scratch / fault.label), wave)
+    return outcomes
+
+
+def run_fault(fault: Fault, folder: Path) -> Outcome:
+    folder.mkdir()
+    store, answer = folder / "store", folder / "result.json"
+    command = [sys.executable, "-m", "pytest", str(fault.path.relative_to(ROOT)), "--gpu-suite"]
+    command += [*fault.options, f"--gpu-store={store}", f"--gpu-json={answer}"]
+    started = time.monotonic()
+    process = subprocess.run(
+        command,
+        cwd=ROOT,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+    )
+    result = json.loads(answer.read_bytes()) if answer.exists() else None
+    problems = mismatches(fault, result) if result else [f"pytest exited {process.returncode}"]
+    outcome = Outcome(fault, store, result, problems, process.stdout, time.monotonic() - started)
+    print(describe(outcome) + "\n", end="", flush=True)
+    return outcome
+
+
+def describe(outcome: Outcome) -> str:
+    """A row of what the harness found, with what is unexpected about it below."""
+    result = outcome.result or {"tests": [], "run": {}}
+    entry = next((test for test in result["tests"] if test["nodeid"].endswith("::test_fault")), {})
+    error = entry.get("error") or {}
+    changes = [change["what"] for change in entry.get("changed", ())]
+    cause = entry.get("states") or [what for what in changes if what == outcome.fault.changed]
+    cells = entry.get("verdict"), error.get("kind"), error.get("kernel"), ", ".join(cause)
+    row = COLUMNS.format(
+        "WRONG" if outcome.problems else "ok",
+        outcome.fault.label,
+        *(cell or "-" for cell in cells),
+        f"{outcome.seconds:.1f}",
+    )
+    skipped = [f"not run: {item['reason']}" for item in result["run"].get("not_run", ())]
+    return "\n      ".join([row, *(outcome.problems or skipped)])
+
+
+def join(outcomes: list[Outcome], store: Store, run: dict, seconds: float) -> None:
+    """Record the separate runs as one, so that one page shows every fault."""
+    parts = [outcome for outcome in outcomes if outcome.result and not outcome.fault.variant]
+    if not parts:
+        return
+    results = [part.result for part in parts]
+    tests = [entry for result in results for entry in result["tests"]]
+    cost = {key: sum(r["cost"][key] for r in results) for key in ("executions", "processes")}
+    run = results[0]["run"] | {
+        "id": run["id"],
+        "started": run["started"],
+        "finished": max(result["run"]["finished"] for result in results),
+        "complete": all(result["run"]["complete"] for result in results),
+        "selection": " ".join(part.fault.name for part in parts),
+        "states": sorted({state for r in results for state in r["run"].get("states", ())}),
+        "not_run": [item for result in results for item in result["run"].get("not_run", ())],
+        "suite_size": len(tests),
+        "cost": cost | {"seconds": round(seconds, 1)},
+    }
+    run.pop("suite_digest", None)
+    journal, workers = store.begin(run), {}
+    for part in parts:
+        for row in gpu_suite.load(part.store).table("executions").to_pylist():
+            worker = workers.setdefault((row.pop("run_id"), row["worker"]), len(workers))
+            journal.add_execution(row | {"worker": worker})
+    journal.finish(run, tests)
+
+
+def report(*arguments: object) -> int:
+    return subprocess.call([sys.executable, "-m", "gpu_suite", "report", *map(str, arguments)])
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except BadInput as problem:
+        print(f"demo.py: error: {problem}", file=sys.stderr)
+        sys.exit(2)
