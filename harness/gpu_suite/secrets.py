@@ -25,7 +25,7 @@ _SECRET_NAME = re.compile(
 _COUNT_NAME = re.compile(r"\b(MAX|MIN|NUM|N)\b.* TOKENS\b")
 # The last word can say that a variable only points at a secret, or describes how it is used.
 _ABOUT_A_SECRET = re.compile(
-    r"\b(FILE|PATH|DIR|SOCK|TYPE|METHOD|MODE|BACKEND|PROVIDER|HEADER|USER|USERNAME|NAME|HOST)$"
+    r"\b(FILE|PATH|DIR|SOCK|TYPE|METHOD|MODE|BACKEND|PROVIDER|USER|USERNAME|NAME|HOST)$"
 )
 _PLACEHOLDER = re.compile(
     r"true|false|none|null|enabled?|disabled?|default|required|optional|always|unknown"
@@ -62,6 +62,11 @@ def looks_secret(name: str) -> bool:
 
 def _is_trivial(value: str) -> bool:
     return len(value) < _SHORTEST or bool(_PLACEHOLDER.fullmatch(value))
+
+
+def _only_describes(name: str, value: str) -> bool:
+    plain = "/" in value or len(value) < _SHORTEST_PROSE_PIECE
+    return plain and bool(_ABOUT_A_SECRET.search(_words(name)))
 
 
 def _is_path(value: str) -> bool:
@@ -103,7 +108,7 @@ class Masker:
                 self._add(unquote(match[1]))
             if inner and "://" in value:
                 continue  # the rest of the URL is a host and a path, which messages need
-            if looks_secret(name) and not (_ABOUT_A_SECRET.search(_words(name)) or _is_path(value)):
+            if looks_secret(name) and not (_only_describes(name, value) or _is_path(value)):
                 self._add(value)
 
     def _add(self, secret: str) -> None:

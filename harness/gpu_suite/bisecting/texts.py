@@ -1,18 +1,11 @@
 """Read a text file as editors, shells and CI systems really save it."""
 
-import codecs
 import gzip
 import zlib
 from pathlib import Path
 
 from gpu_suite.errors import BadInput
-
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),  # before UTF-16, whose mark it starts with
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+from gpu_suite.launch.text import guess_encoding
 
 
 def read_text(path: Path) -> str:
@@ -30,13 +23,9 @@ def read_text(path: Path) -> str:
 
 
 def _decode(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return data.decode(encoding, "replace")
-    head = data[:4096]
-    even, odd = head[::2].count(0), head[1::2].count(0)
-    if abs(even - odd) > len(head) // 4:
-        return data.decode("utf-16-be" if even > odd else "utf-16-le", "replace")
+    encoding = guess_encoding(data)
+    if not encoding.startswith("utf-8"):
+        return data.decode(encoding, "replace")
     try:
         return data.decode()
     except UnicodeDecodeError:

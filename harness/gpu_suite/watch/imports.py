@@ -12,6 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from importlib.machinery import ModuleSpec
 from itertools import islice
+from types import FrameType
 from typing import Any
 
 from gpu_suite.watch import audit
@@ -21,6 +22,17 @@ from gpu_suite.watch.ownership import Ownership, is_test_module, loaded
 def is_importing(namespace: dict[str, Any]) -> bool:
     spec = namespace.get("__spec__")
     return type(spec) is ModuleSpec and bool(vars(spec).get("_initializing"))
+
+
+def running_modules() -> set[object]:
+    """The names of the modules on the stack. With --import-mode=importlib, no spec tells."""
+    names = set()
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        if frame.f_code.co_name == "<module>":
+            names.add(frame.f_globals.get("__name__"))
+        frame = frame.f_back
+    return names
 
 
 class _Running:

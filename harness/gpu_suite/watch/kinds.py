@@ -84,7 +84,7 @@ class Kinds:
         module = home(cls)
         if any(cls is scalar for scalar in _SCALARS) or _PRINTABLE.fullmatch(f"{module}.{name}"):
             return Kind(Form.SCALAR, name)
-        if any(home(base) in ("unittest.mock", "mock.mock") for base in _mro(cls)):
+        if any(class_name(base) == "NonCallableMock" for base in _mro(cls)):
             return Kind(Form.MOCK, name)
         for form, bases in (
             (Form.ENUM, enum.Enum),

@@ -1,6 +1,6 @@
 """The globals of one module, or the attributes of one class, and how they change."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from types import FunctionType
 from typing import Any
 from weakref import ref
@@ -34,7 +34,7 @@ class Namespace:
     def __init__(self, name: str, owner: object, camera: Camera, deep: bool) -> None:
         self._name = name
         self._owner = ref(owner)
-        self._read = module_dict if is_module(owner) else class_dict
+        self._read: Callable[[Any], Any] = module_dict if is_module(owner) else class_dict
         self._camera = camera
         self._deep = deep
         self._keys: list[str] = []
@@ -42,13 +42,13 @@ class Namespace:
         self._fingerprint: Fingerprint | None = None
         self._size = 0
         self.cost = _OWN_COST
-        self._nodes = self._snapshot(self._read(owner).copy())  # type: ignore[attr-defined]
+        self._nodes = self._snapshot(self._read(owner).copy())
 
     def changes(self) -> list[Change]:
         owner = self._owner()
         if owner is None:
             return []
-        members: Any = self._read(owner)  # type: ignore[arg-type]
+        members = self._read(owner)
         if (
             self._fingerprint is not None
             and len(members) == self._size

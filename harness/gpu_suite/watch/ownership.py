@@ -35,8 +35,12 @@ def is_installed(path: str) -> bool:
 
 def is_test_module(namespace: dict[str, Any]) -> bool:
     """A file that pytest imports itself: tests, or a conftest."""
-    if type(namespace.get("__loader__")).__name__ == "AssertionRewritingHook":
-        return True
+    loader = namespace.get("__loader__")
+    if type(loader).__name__ == "AssertionRewritingHook":
+        # Whatever python_files says. But this loader also takes all packages that hold a plugin.
+        package = str(namespace.get("__name__")).partition(".")[0]
+        if package not in getattr(loader, "_must_rewrite", ()):
+            return True
     name = str(namespace.get("__file__")).rpartition("/")[2]
     return name.startswith("test_") or name.endswith("_test.py") or name == "conftest.py"
 

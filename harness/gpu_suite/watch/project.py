@@ -9,7 +9,7 @@ from typing import Any
 from weakref import ref
 
 from gpu_suite.records import Change
-from gpu_suite.watch.imports import Imports, is_importing
+from gpu_suite.watch.imports import Imports, is_importing, running_modules
 from gpu_suite.watch.kinds import address, class_dict, home
 from gpu_suite.watch.namespaces import Namespace
 from gpu_suite.watch.ownership import Ownership, is_module, is_test_module, loaded, module_dict
@@ -76,12 +76,11 @@ class Project:
             return
         self._stamp = stamp
         names = list(sys.modules)
-        fresh = [name for name in names if name not in self._names]
+        fresh = [name for name in names if name not in self._names and self._ownership.owns(name)]
         self._names = set(names)
+        running = running_modules() if fresh else set()
         for name in fresh:
-            if not self._ownership.owns(name):
-                continue
-            if is_importing(loaded(name)):
+            if name in running or is_importing(loaded(name)):
                 self._names.discard(name)
                 self._stamp = None
             else:

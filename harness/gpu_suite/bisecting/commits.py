@@ -1,0 +1,145 @@
+"""Find the first commit at which a test fails, with git bisect in a worktree of its own."""
+
+import shutil
+import signal
+import tempfile
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from time import monotonic
+from typing import Any
+
+from gpu_suite.bisecting.attempts import Attempts, OutOfTime
+from gpu_suite.bisecting.narrowing import Narrowing, NotBad, NotGood
+from gpu_suite.bisecting.worktree import Repository, Worktree
+from gpu_suite.errors import BadInput
+
+
+@dataclass(frozen=True)
+class CommitSearch:
+    commit: str | None = None
+    subject: str | None = None
+    candidates: list[str] = field(default_factory=list)  # what is not ruled out, oldest first
+    executions: int = 0
+    processes: int = 0
+    note: str | None = None
+    interrupted: bool = False
+
+
+def check_good(good: str) -> None:
+    """Raise BadInput now if ``good`` cannot start a search, before any time is spent on tests."""
+    Repository(Path.cwd()).start_of_range(good)
+
+
+def first_bad_commit(
+    nodeid: str,
+    good: str,
+    pytest_args: list[str],
+    before: Sequence[str],
+    state: str | None,
+    say: Callable[[str], None],
+    seconds: float,
+) -> CommitSearch:
+    """Search from ``good`` to HEAD in the current folder's repository.
+
+    Out of time, or on Ctrl-C or SIGTERM, the result holds the commits that remain. A ``good`` that
+    is unknown, or that fails in the same way as HEAD, is BadInput.
+    """
+    repository = Repository(Path.cwd())
+    start = repository.start_of_range(good)
+    notes = []
+    if start != repository.resolve(good):
+        notes.append(
+            f"{good} is not behind HEAD, so the search began where they part: {start[:10]}."
+        )
+    finished = interrupted = False
+    with _workplace(repository) as (worktree, scratch):
+        deadline = monotonic() + seconds
+        attempts = Attempts(
+            repository, worktree, scratch, nodeid, pytest_args, before, state, deadline
+        )
+        search = Narrowing(repository, worktree.propose, attempts, say, start, repository.head)
+        try:
+            worktree.create()
+            search.run()
+            finished = True
+        except NotGood as error:
+            raise BadInput(
+                f"{good} is not good: {nodeid} fails at {str(error)[:10]} in the same way as at "
+                "HEAD. Give --good an earlier commit; if the test used to pass there, the cause is "
+                "outside the repository, such as a library or the driver"
+            ) from None
+        except NotBad as error:
+            cause = (
+                "uncommitted changes" if repository.is_dirty() else "files that git does not track"
+            )
+            note = f"{error} If it fails in your checkout, look at {cause}."
+            return CommitSearch(None, None, [], attempts.executions, attempts.processes, note)
+        except OutOfTime:
+            notes.append(f"The search ran out of its {seconds:g} s: raise --gpu-bisect-time.")
+        except KeyboardInterrupt:
+            interrupted = True
+            notes.append("The search was interrupted.")
+        borrowed = attempts.borrowed()
+
+    candidates = search.candidates()
+    commit = candidates[0] if finished and len(candidates) == 1 else None
+    for parent in repository.parents(candidates[0]):
+        if parent in search.skipped:
+            notes.append(f"{parent[:10]} was taken as good, untested: {search.skipped[parent]}.")
+    notes += _caveats(search, candidates, finished, borrowed)
+    if repository.is_dirty():
+        notes.append("Uncommitted changes were left out.")
+    return CommitSearch(
+        commit=commit,
+        subject=commit and repository.subject(commit),
+        candidates=candidates,
+        executions=attempts.executions,
+        processes=attempts.processes,
+        note=" ".join(notes) or None,
+        interrupted=interrupted,
+    )
+
+
+def _caveats(
+    search: Narrowing, candidates: list[str], finished: bool, borrowed: list[str]
+) -> Iterator[str]:
+    if len(candidates) > 1:
+        first, last = candidates[0][:10], candidates[-1][:10]
+        yield f"The first bad commit is one of {len(candidates)}, from {first} to {last}."
+        if finished:
+            yield f"Only the last could be tested; at {first}, {search.skipped[candidates[0]]}."
+    if 0 < search.failed < search.runs:
+        yield f"At bad commits the test failed {search.failed} of {search.runs} runs."
+    if borrowed:
+        yield f"Not in git, so the same at every commit: {', '.join(borrowed[:5])}."
+
+
+@contextmanager
+def _workplace(repository: Repository) -> Iterator[tuple[Worktree, Path]]:
+    """A worktree's place and a scratch folder. A second Ctrl-C does not stop their removal."""
+    with _handling([signal.SIGTERM, signal.SIGHUP], signal.default_int_handler):
+        scratch = Path(tempfile.mkdtemp(prefix="gpu-suite-bisect-")).resolve()
+        # Under its own name, because a repository can itself be a package.
+        worktree = Worktree(repository, scratch / "worktree" / repository.top.name)
+        try:
+            yield worktree, scratch
+        finally:
+            with _handling([signal.SIGINT, signal.SIGTERM, signal.SIGHUP], signal.SIG_IGN):
+                worktree.remove()
+                shutil.rmtree(scratch, ignore_errors=True)
+
+
+@contextmanager
+def _handling(signals: list[signal.Signals], handler: Any) -> Iterator[None]:
+    """Signals that the user had ignored, as nohup does, stay ignored."""
+    is_main = threading.current_thread() is threading.main_thread()
+    wanted = [each for each in signals if is_main and signal.getsignal(each) != signal.SIG_IGN]
+    earlier = {each: signal.signal(each, handler) for each in wanted}
+    try:
+        yield
+    finally:
+        for each, old in earlier.items():
+            signal.signal(each, old)

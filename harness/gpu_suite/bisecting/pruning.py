@@ -1,0 +1,34 @@
+"""A plugin for runs at old commits: takes the tests that did not exist yet out of the order.
+
+The bad commit may be the one that added the culprit, so before it the test must run without. A
+test whose file exists but fails to import stays in, and pytest then refuses the order.
+"""
+
+import os
+from pathlib import Path
+
+import pytest
+
+PARENT = "GPU_SUITE_BISECT_PID"
+
+
+class _Pruning:
+    def __init__(self, order: Path) -> None:
+        self._order = order
+        self._broken: list[str] = []
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            self._broken += f"{report.nodeid}::", f"{report.nodeid}/"
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        *before, test = self._order.read_text(encoding="utf-8").split("\n")
+        known = {item.nodeid for item in items}
+        kept = [n for n in before if n in known or f"{n}::".startswith(tuple(self._broken))]
+        self._order.write_text("\n".join([*kept, test]), encoding="utf-8")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if os.environ.get(PARENT) == str(os.getppid()):  # workers load this plugin too
+        config.pluginmanager.register(_Pruning(Path(config.getoption("gpu_order")[1:])))
