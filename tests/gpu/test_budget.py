@@ -3,18 +3,17 @@
 import json
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+
 from support.cuda_sources import CROWD, capped, kernel
 
 pytestmark = pytest.mark.gpu_required
 
 ROOT = Path(__file__).parents[2]
-SOURCES = sorted(
-    path for top in ("kernels", "suites/faults") for path in (ROOT / top).rglob("*.cu")
-)
-# Both sides of every step in the largest block, and every count around the first two.
+# Caps on registers: some for each step of the largest block, and all around the first two.
 SWEEP = sorted({24, 32, 48, *range(60, 76), 80, 81, 96, 97, 128, 129, 168, 169, 200, 255})
 
 
@@ -53,13 +52,24 @@ def launch_error(cupy, function, block):
     return None
 
 
-def test_every_kernel_of_the_project_has_the_drivers_numbers(cupy):
-    rows = budget(cupy, *SOURCES)
-    modules = {
-        str(path): cupy.RawModule(code=path.read_text(), options=(f"-I{path.parent}",))
-        for path in SOURCES
-    }
-    ours = {(row["file"], row["name"]): predicted(row) for row in rows}
+def compile_all(cupy, paths, *options):
+    def build(path):
+        module = cupy.RawModule(code=path.read_text(), options=(f"-I{path.parent}", *options))
+        module.compile()
+        return str(path), module
+
+    with ThreadPoolExecutor(8) as pool:
+        return dict(pool.map(build, paths))
+
+
+@pytest.mark.parametrize(
+    ("folder", "debug"), [("kernels", False), ("suites/faults", False), ("suites/faults", True)]
+)
+def test_every_kernel_of_the_project_has_the_drivers_numbers(cupy, folder, debug):
+    flags = ["-G"] if debug else []
+    modules = compile_all(cupy, (ROOT / folder).rglob("*.cu"), *flags)
+    rows = budget(cupy, ROOT / folder, *flags)
+    ours = {(row["file"], row["name"]): predicted(row["debug"] if debug else row) for row in rows}
     drivers = {
         (row["file"], row["name"]): reported(modules[row["file"]].get_function(row["symbol"]))
         for row in rows

@@ -26,5 +26,5 @@ def kernel(name, live, attribute=""):
 
 
 def capped(registers):
-    """A kernel that wants more registers than this, and so takes exactly so many."""
+    """A kernel that wants more registers than this, and so takes nearly all of them."""
     return kernel(f"capped_{registers}", registers + 8, f"__maxnreg__({registers})")

@@ -8,6 +8,7 @@ import shlex
 import sys
 from pathlib import Path
 
+from gpu_suite.commands.common import add_json
 from gpu_suite.errors import BadInput
 from gpu_suite.launch.budget.inputs import DEFAULT_ARCH, Request, Survey, survey
 from gpu_suite.launch.budget.verdicts import Budget, judge, launches
@@ -37,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--block", metavar="N", help="threads in a block, or 32x32. Default: the declared bound")
     add("--match", metavar="TEXT", help="only kernels with this in their name")
     add("--all", action="store_true", help="list every kernel, with its whole name")
-    add("--json", action="store_true", help="print only JSON")
+    add_json(parser)
     add = parser.add_argument_group("compiling").add_argument
     add("-I", dest="includes", action="append", default=[], metavar="DIR", help="find headers here")
     add("-D", dest="defines", action="append", default=[], metavar="NAME[=VALUE]", help="a macro")
@@ -76,9 +77,7 @@ def run(args: argparse.Namespace) -> int:
     else:
         from gpu_suite.launch.budget.table import print_table
 
-        print_table(budgets, block, args.all)
-        for note in found.notes:
-            print("Note:", note.encode(errors="replace").decode())
+        print_table(budgets, found.notes, block, args.all)
     if found.problems:
         sys.stdout.flush()
         raise BadInput("\n".join(found.problems))

@@ -4,6 +4,8 @@ import re
 import shutil
 import subprocess
 from collections.abc import Iterable
+from functools import cache
+from typing import Any
 
 # nvcc puts this before the name of a static kernel under separate compilation.
 _STATIC_PREFIX = re.compile(r"^__nv_static_\w+?_(?=_Z)")
@@ -13,15 +15,11 @@ def demangle(symbols: Iterable[str]) -> dict[str, str]:
     """Map each symbol to its C++ name, or to itself where it has none."""
     names = {symbol: _STATIC_PREFIX.sub("", symbol) for symbol in set(symbols)}
     mangled = [symbol for symbol, name in names.items() if re.fullmatch(r"_Z[\w.$]+", name)]
-    if not mangled:
-        return names
-    import cxxfilt
-
     refused = []
     for symbol in mangled:
-        try:
-            names[symbol] = cxxfilt.demangle(names[symbol])
-        except cxxfilt.Error:
+        if name := _ask_library(names[symbol]):
+            names[symbol] = name
+        else:
             refused.append(symbol)
     # The C++ library gives up on very long names, which deep templates do produce.
     if refused and (tool := shutil.which("c++filt")):
@@ -32,6 +30,25 @@ def demangle(symbols: Iterable[str]) -> dict[str, str]:
         if len(lines) == len(refused):
             names.update(zip(refused, lines, strict=True))
     return names
+
+
+def _ask_library(symbol: str) -> str | None:
+    library = _library()
+    if library is None:
+        return None
+    try:
+        return str(library.demangle(symbol))
+    except library.Error:
+        return None
+
+
+@cache
+def _library() -> Any:
+    try:
+        import cxxfilt
+    except (ImportError, OSError):  # it loads the C++ library, which a slim image may lack
+        return None
+    return cxxfilt
 
 
 def without_parameters(name: str) -> str:

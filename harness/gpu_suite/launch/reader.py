@@ -1,21 +1,28 @@
-"""Find the root GPU error in a text."""
+"""Find the root GPU error in a log, an exception's text or a crashed process's output."""
 
-from gpu_suite.launch.catalogue import from_code
-from gpu_suite.launch.codes import CODES
+from collections.abc import Iterable
+from typing import NamedTuple, cast
+
+from gpu_suite.launch.logs.scan import scan
+from gpu_suite.launch.logs.stream import CHUNK
+from gpu_suite.launch.logs.tally import LogError
 from gpu_suite.records import Error
 
 
+class Reading(NamedTuple):
+    errors: list[LogError]  # the root first
+    notes: list[str]  # what looks like a GPU error and is none
+
+
+def read_log(chunks: Iterable[bytes]) -> Reading:
+    tally = scan(chunks)
+    return Reading(tally.errors(), tally.notes())
+
+
 def root_error(text: str) -> Error | None:
-    """The root GPU error of an exception or of a process's output, if it has one."""
-    for line in text.splitlines():
-        if "OutOfMemoryError" in line:
-            return from_code(2, line)
-        for code in CODES.values():
-            if (
-                f"cudaError{code.runtime_name}:" in line
-                or f"CUDA_ERROR_{code.driver_name}:" in line
-            ):
-                return from_code(code.number, line)
-            if f"CUDA error: {code.message}" in line:
-                return from_code(code.number, line)
-    return None
+    """The root GPU error of a text, without what only a log has: its line, rank and echoes."""
+    data = text.encode(errors="replace")
+    errors = read_log(data[at : at + CHUNK] for at in range(0, len(data), CHUNK)).errors
+    if not errors:
+        return None
+    return cast(Error, {k: v for k, v in errors[0].items() if k not in ("line", "rank", "echoes")})

@@ -1,6 +1,7 @@
 """Turn CUDA C++ and PTX into cubins, with no driver and no card."""
 
 import importlib.util
+import json
 import os
 import re
 import shutil
@@ -12,6 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from gpu_suite.errors import BadInput
+
+CARRIER = "gpu_suite_carrier"  # a kernel of ours, which `assemble` may add to the PTX's own
 
 _INSTALL = "pip install 'pytest-gpu-suite[cuda13]' (or [cuda12])"
 _HOST_CODE = re.compile(r"<<<|\bint\s+main\s*\(|#\s*include\s*<(?:c?std\w+(?:\.h)?|iostream)>")
@@ -62,43 +65,31 @@ def compile_nvcc(path: Path, arch: str, options: Sequence[str], instances: Seque
 
 
 def assemble(ptx: bytes, arch: str) -> bytes:
-    """Assemble PTX with ptxas, or else with nvJitLink, which holds the same assembler."""
+    """Assemble PTX with the toolkit's ptxas, or else with the one inside NVRTC."""
     ptx = ptx.rstrip(b"\0")
     ptxas = _find_tool("ptxas")
     if ptxas is None:
-        return _link(ptx, arch)
+        return _assemble_with_nvrtc(ptx, arch)
     try:
         return _run([ptxas, f"-arch={arch}"], "input.ptx", ptx)
     except CompileError as refusal:
-        try:  # the toolkit may be older than the PTX or the card, where pip's library is not
-            return _link(ptx, arch)
+        try:  # the toolkit may be older than the PTX or the card, where pip's NVRTC is not
+            return _assemble_with_nvrtc(ptx, arch)
         except (CompileError, BadInput):
             raise refusal from None
 
 
-def _link(ptx: bytes, arch: str) -> bytes:
-    try:
-        from cuda.bindings import nvjitlink
+def _assemble_with_nvrtc(ptx: bytes, arch: str) -> bytes:
+    """NVRTC takes PTX only as inline assembly, so it rides in a kernel that it closes early.
 
-        nvjitlink.version()
-    except Exception as error:  # the bindings' versions differ in what they raise
-        raise BadInput(f"PTX needs ptxas on PATH, or nvJitLink: {_INSTALL}") from error
-    try:
-        handle = nvjitlink.create(1, [f"-arch={arch}"])
-    except nvjitlink.nvJitLinkError as error:
-        raise CompileError(f"nvJitLink cannot assemble for {arch}: {error}") from None
-    try:
-        nvjitlink.add_data(handle, nvjitlink.InputType.PTX, ptx + b"\0", len(ptx) + 1, "input.ptx")
-        nvjitlink.complete(handle)
-        cubin = bytearray(nvjitlink.get_linked_cubin_size(handle))
-        nvjitlink.get_linked_cubin(handle, cubin)
-        return bytes(cubin)
-    except nvjitlink.nvJitLinkError as error:
-        log = bytearray(nvjitlink.get_error_log_size(handle))
-        nvjitlink.get_error_log(handle, log)
-        raise CompileError(log.decode(errors="replace").rstrip("\0\n") or str(error)) from None
-    finally:
-        nvjitlink.destroy(handle)
+    nvJitLink takes PTX directly, but as relocatable code: a kernel that calls a function then
+    gets other registers than the driver gives it.
+    """
+    module = re.sub(r"(?m)^[ \t]*\.(version|target|address_size)\b.*", "", ptx.decode("latin-1"))
+    text = re.sub(r"[^ -~\n\t]", " ", f"ret;\n}}\n{module}\n.func {CARRIER}_end()\n{{\n")
+    source = f'extern "C" __global__ void {CARRIER}() {{ asm volatile({json.dumps(text)}); }}'
+    debug = re.search(rb"(?m)^\s*\.target.*\bdebug\b", ptx)
+    return compile_nvrtc(source, "input.ptx", arch, ["--ptxas-options=-g"] if debug else [], [])
 
 
 def _run(command: list[str], name: str, content: bytes) -> bytes:
@@ -132,7 +123,7 @@ def _nvrtc() -> Any:
 
         nvrtc.nvrtcVersion()
     except Exception as error:  # the bindings' versions differ in what they raise
-        raise BadInput(f"compiling a .cu file needs NVRTC: {_INSTALL}") from error
+        raise BadInput(f"compiling needs NVRTC: {_INSTALL}") from error
     return nvrtc
 
 

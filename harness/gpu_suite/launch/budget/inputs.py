@@ -27,7 +27,7 @@ _JIT_LIMIT = 4 << 20  # assembling takes seconds for each MB, and a library hold
 _SOURCES = (".cu", ".cuh")
 _GPU_FILES = (".ptx", ".cubin", ".fatbin")
 _HOST_BINARIES = (b"\x7fELF", b"MZ", b"!<arch>", fatbin.SIGNATURE)
-_CUPY_CHECKSUM = re.compile(rb"[0-9a-f]{40}(?![\n \t])")
+_CUPY_CHECKSUM = re.compile(rb"[0-9a-f]{40}")
 _PTX_TARGET = re.compile(rb"^\s*\.target\s+(sm_\d{2,3}[af]?)\b", re.MULTILINE)
 _COMMENT = re.compile(r"//.*|/\*[\s\S]*?\*/")
 _TEMPLATE_KERNEL = re.compile(
@@ -260,7 +260,8 @@ def _assemble(ptx: bytes, built: str, card: str) -> list[Resources]:
     if b".entry" not in ptx:
         return []
     arch = card.rstrip("af") + built[-1] if built[-1] in "af" else card
-    return read_cubin(compilers.assemble(ptx, arch), arch)
+    kernels = read_cubin(compilers.assemble(ptx, arch), arch)
+    return [kernel for kernel in kernels if kernel.symbol != compilers.CARRIER]
 
 
 def _after_names(data: bytes) -> bytes:

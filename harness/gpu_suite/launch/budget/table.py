@@ -1,5 +1,7 @@
-"""The budget as a table for the terminal: status first, and the name last so that it never wraps."""
+"""The budget for a terminal: status first, and the name last so that it never wraps."""
 
+import io
+import sys
 from collections.abc import Iterator, Sequence
 
 from rich.console import Console
@@ -16,7 +18,11 @@ _STYLES = {"FAILS": "bold red", "EDGE": "yellow", "ok": "green"}
 _INDENT = " " * 7
 
 
-def print_table(budgets: Sequence[Budget], block: int | None, everything: bool) -> None:
+def print_table(
+    budgets: Sequence[Budget], notes: Sequence[str], block: int | None, everything: bool
+) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     console = Console(soft_wrap=True, highlight=False)
     header = _COLUMNS.format("arch", "registers", "shared", "local", "bound", "max block")
     console.print(Text(f"{_INDENT}{header}kernel", style="bold"))
@@ -32,6 +38,8 @@ def print_table(budgets: Sequence[Budget], block: int | None, everything: bool) 
         hidden = len(budgets) - len(shown)
         console.print(Text(f"... and {hidden:,} more: see --all, --match TEXT or --json"))
     console.print(Text("\n" + _summary(budgets, block)))
+    for line in "".join(f"Note: {note}\n" for note in notes).splitlines():
+        console.print(Text(printable(line)))
 
 
 def _lines(budget: Budget, build: Build, label: str, name: str) -> Iterator[Text]:
@@ -44,7 +52,7 @@ def _lines(budget: Budget, build: Build, label: str, name: str) -> Iterator[Text
         build["max_block"],
     )
     yield Text.assemble((f"{status:<7}", _STYLES[status]), _COLUMNS.format(label, *numbers), name)
-    if build["reason"]:
+    if build["reason"] and (build is budget or build["reason"] != budget["reason"]):
         code = f" (CUDA {build['code']})" if build["code"] else ""
         yield Text(f"{_INDENT}  {build['reason']}{code}")
         yield Text(f"{_INDENT}  fix: {build['fix']}")

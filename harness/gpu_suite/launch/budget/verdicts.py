@@ -1,7 +1,7 @@
 """Decide whether each kernel can launch, and say the fix when it cannot."""
 
 from collections.abc import Sequence
-from typing import NotRequired, TypedDict
+from typing import NotRequired, TypedDict, cast
 
 from gpu_suite.launch import occupancy
 from gpu_suite.launch.budget.cubin import Resources
@@ -45,7 +45,7 @@ def judge(kernels: Sequence[Kernel], block: int | None) -> list[Budget]:
     budgets = []
     for file, card, resources, debug in kernels:
         threads = block or resources.bound
-        budget: Budget = {
+        fields = {
             "name": names[resources.symbol],
             "arch": card,
             **_judge_build(resources, card, threads),
@@ -55,6 +55,7 @@ def judge(kernels: Sequence[Kernel], block: int | None) -> list[Budget]:
             "file": file,
             "built_for": resources.arch,
         }
+        budget = cast(Budget, fields)
         if debug:
             budget["debug"] = _judge_build(debug, card, threads)
         budgets.append(budget)

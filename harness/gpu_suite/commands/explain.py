@@ -1,0 +1,83 @@
+"""``gpu-suite explain``: the root GPU error of a log, and what to run next."""
+
+import argparse
+from collections.abc import Iterator
+
+from gpu_suite.commands.common import add_json, print_json, print_line
+from gpu_suite.errors import BadInput
+from gpu_suite.launch.codes import CODES
+from gpu_suite.launch.logs.stream import LogFile
+from gpu_suite.launch.logs.tally import LogError
+from gpu_suite.launch.reader import read_log
+
+_SHOWN = 5
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "log", metavar="LOG", help="a file, plain or compressed; - for standard input"
+    )
+    add_json(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    log = LogFile(args.log)
+    errors, notes = read_log(log)
+    if log.damage:
+        if not errors:  # the error may be in the part that was lost
+            raise BadInput(f"{args.log} cannot be read to its end: {log.damage}")
+        notes.append(f"The log could not be read to its end: {log.damage}")
+    if args.json:
+        print_json({"errors": errors, "notes": notes})
+    else:
+        for line in _report(errors, notes):
+            print_line(line)
+    return 1 if errors else 0
+
+
+def _report(errors: list[LogError], notes: list[str]) -> Iterator[str]:
+    if not errors:
+        yield "No GPU error in this log."
+    for index, error in enumerate(errors[:_SHOWN]):
+        if index:
+            yield ""
+        yield f"{'ALSO' if index else 'ROOT'}  {_title(error)}"
+        yield f"  {error['meaning']}"
+        yield ""
+        yield from (f"  {label:<9}{text}" for label, text in _facts(error))
+    if len(errors) > _SHOWN:
+        yield ""
+        yield f"... and {len(errors) - _SHOWN} more: see --json"
+    for note in notes:
+        yield ""
+        yield f"Note: {note}"
+
+
+def _title(error: LogError) -> str:
+    code = error["code"]
+    if code is None:
+        return error["kind"]
+    name = f", cudaError{CODES[code].runtime_name}" if code in CODES else ""
+    return f"{error['kind']} (CUDA {code}{name})"
+
+
+def _facts(error: LogError) -> Iterator[tuple[str, str]]:
+    rank = f", rank {error['rank']}" if "rank" in error else ""
+    yield "log", f"line {error['line']:,}{rank}: {error['message']}"
+    if "detail" in error:
+        yield "detail", error["detail"]
+    if error["sticky"]:
+        yield "fatal", "yes: every later CUDA call of that process fails too"
+    else:
+        yield "fatal", "no: the process could go on"
+    if error["kernel"] and error["witness"]:
+        yield "kernel", f"{error['kernel']}, perhaps only a witness of an earlier launch's error"
+    elif error["kernel"]:
+        yield "kernel", error["kernel"]
+    elif error["sticky"] and "source" not in error:
+        yield "kernel", "none named; the call that reported it may be only a witness"
+    if "source" in error:
+        yield "source", error["source"]
+    if echoes := error["echoes"]:
+        yield "echoes", f"{echoes:,} (reports that repeat it or follow from it)"
+    yield "next", error["advice"]
