@@ -15,6 +15,7 @@ import argparse
 import importlib.util
 import statistics
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 TARGET = 0.70
@@ -36,6 +37,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--shape", type=int, nargs="+", default=SHAPE, help="N C [H W]")
     parser.add_argument("--no-torch", action="store_true", help="leave PyTorch out")
+    parser.add_argument("--only", default="", metavar="TEXT", help="operators whose name has TEXT")
     options = parser.parse_args()
     if len(options.shape) < 2 or min(options.shape) < 1:
         parser.error("--shape needs two or more positive lengths")
@@ -56,7 +58,7 @@ def main() -> None:
     print("| Operator | dtype | ms | GB/s | Passes | Moved | Least | Target | PyTorch ms |")
     print("|---|---|--:|--:|---|--:|--:|---|--:|")
     for dtype in "float16", "float32", "float64":
-        report(tuple(options.shape), dtype, torch)
+        report(tuple(options.shape), dtype, torch, options.only)
 
 
 def usable_torch() -> Any:
@@ -67,7 +69,7 @@ def usable_torch() -> Any:
     return torch if torch.cuda.is_available() else None
 
 
-def report(shape: tuple[int, ...], dtype: str, torch: Any) -> None:
+def report(shape: tuple[int, ...], dtype: str, torch: Any, only: str) -> None:
     import cupy
     import numpy as np
 
@@ -81,6 +83,8 @@ def report(shape: tuple[int, ...], dtype: str, torch: Any) -> None:
     speed = 2 * x.nbytes / copy / 1e9
     print(f"| device copy | {dtype} | {copy * 1e3:.3f} | {speed:,.0f} | 2 | | | | |")
     for name, moved, least, call in our_cases(x, dy, out, *channels):
+        if only not in name:
+            continue
         took = seconds(call)
         share = copy / 2 / took
         cells = (
@@ -107,8 +111,6 @@ def noise(shape: tuple[int, ...], dtype: str, seed: int) -> Any:
 
 
 def our_cases(x: Any, dy: Any, out: Any, gamma: Any, beta: Any, *running: Any) -> Iterator[Case]:
-    from functools import partial
-
     from gpu_suite_kernels import operators as ops
 
     yield Case("fill", 1, 1, partial(ops.fill, out, 1.5))

@@ -20,8 +20,9 @@ def tolerance(dtype: DTypeLike, terms: int = 1) -> float:
     A result is rounded to its dtype at most a few times, by half an epsilon each. Before that,
     each term costs a few roundings in the accumulator, which add up like a random walk.
     """
-    stored, summed = (float(np.finfo(np.dtype(d)).eps) for d in (dtype, accumulator(dtype)))
-    return 2 * stored + 4 * math.sqrt(max(terms, 1)) * summed
+    stored: np.dtype[Any] = np.dtype(dtype)
+    walk = math.sqrt(max(terms, 1))
+    return 2 * float(np.finfo(stored).eps) + 4 * walk * float(np.finfo(accumulator(dtype)).eps)
 
 
 def assert_close(actual: NDArray[Any], expected: ArrayLike, *, terms: int = 1) -> None:
@@ -33,8 +34,13 @@ def assert_close(actual: NDArray[Any], expected: ArrayLike, *, terms: int = 1) -
     wanted = np.asarray(expected, np.float64)
     if actual.shape != wanted.shape:
         raise AssertionError(f"the shape is {actual.shape}, and should be {wanted.shape}")
+    if np.array_equal(actual, wanted):
+        return
     finite = wanted[np.isfinite(wanted)]
     typical = math.sqrt(np.square(finite).mean()) if finite.size else 0.0
     relative = tolerance(actual.dtype, terms)
     absolute = relative * typical + float(np.finfo(actual.dtype).smallest_subnormal)
-    np.testing.assert_allclose(actual.astype(np.float64), wanted, rtol=relative, atol=absolute)
+    found = actual.astype(np.float64)
+    # NumPy's assertion explains a mismatch well, but is several times slower than this test.
+    if finite.size < wanted.size or not np.allclose(found, wanted, relative, absolute):
+        np.testing.assert_allclose(found, wanted, relative, absolute, err_msg=f"in {actual.dtype}")

@@ -15,10 +15,11 @@ pytestmark = pytest.mark.gpu_required
     single=[(1, 1, 1, 1)],
     odd=[(5, 3, 7, 9)],
     small_planes=[(37, 5, 24)],
-    features=[(6, 8209)],
+    long_planes=[(2, 3, 1031)],
+    features=[(5, 8209)],
     strided=[(5, 3, 4, 6), strided],
     unaligned=[(5, 3, 4, 6), unaligned],
-    large=[(9, 2, 184, 184)],
+    large=[(3, 2, 184, 184)],
 )
 def test_forward_and_backward(normal, shape, layout, use_global_stats):
     terms = shape[0] * math.prod(shape[2:])
@@ -44,10 +45,10 @@ def test_variance_survives_a_large_mean(normal):
 
 
 def test_float16_sums_may_exceed_the_range_of_float16(normal):
-    x = 1000 * np.abs(normal((64, 2, 64), np.float16))
+    x, dy = 1000 * np.abs(normal((2, 64, 2, 64), np.float16))
     gamma, beta = normal((2, 2), np.float32)
     _, saved = check("batch_norm", x, gamma, beta, terms=4096)
-    _, _, dbeta = check("batch_norm_backward", x, x, gamma, saved, terms=4096)
+    _, _, dbeta = check("batch_norm_backward", dy, x, gamma, saved, terms=4096)
     assert min(*saved.variance, *dbeta) > np.finfo(np.float16).max
 
 

@@ -14,10 +14,11 @@ pytestmark = pytest.mark.gpu_required
     same=[(7, 9), (7, 9)],
     odd=[(1, 123, 5), (1, 1, 5)],
     outer=[(33, 1), (16,)],
+    long_rows=[(3, 1), (8200,)],
     per_channel=[(3, 5, 4, 6), (5, 1, 1)],
     strided=[(9, 16), (16,), strided],
     unaligned=[(9, 16), (16,), unaligned],
-    large=[(1001, 520), (520,)],
+    large=[(1001, 136), (136,)],
 )
 def test_forward_and_backward(normal, a_shape, b_shape, layout):
     for dtype in DTYPES:

@@ -26,7 +26,7 @@ def named(stems, suffixes, prefix=""):
 KERNELS = {
     "batch_norm.cu": (
         named("moments forward", ACCESSES, "batch_norm_")
-        | named("sums global input", ACCESSES, "batch_norm_backward_")
+        | named("sums input", ACCESSES, "batch_norm_backward_")
         | named("statistics backward_parameters", ACCUMULATORS, "batch_norm_")
     ),
     "broadcast.cu": named("broadcast_add", ACCESSES),
@@ -37,7 +37,7 @@ KERNELS = {
         | named("relu_backward sigmoid_backward square_backward tanh_backward", DTYPES)
     ),
     "reduction.cu": named("sum_bands sum_finish", DTYPES),
-    "residual.cu": named("forward backward_sums backward_global", ACCESSES, "residual_"),
+    "residual.cu": named("forward backward_sums", ACCESSES, "residual_"),
     "roi_pool.cu": named("roi_pool roi_pool_backward", DTYPES),
 }
 

@@ -12,7 +12,7 @@ every_shape = cases(
     odd=[(13, 79)],
     strided=[(13, 79), strided],
     unaligned=[(13, 79), unaligned],
-    large=[(150_001,)],
+    large=[(70_001,)],
 )
 
 

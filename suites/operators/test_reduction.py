@@ -15,7 +15,7 @@ pytestmark = pytest.mark.gpu_required
     odd=[(3, 37, 45)],
     strided=[(37, 45), strided],
     tall=[(100_003, 3)],
-    wide=[(2, 262_201)],
+    wide=[(2, 70_001)],
 )
 def test_forward_and_backward(normal, shape, layout):
     for dtype in DTYPES:

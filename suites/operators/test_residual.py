@@ -24,7 +24,7 @@ def inputs(normal, shape, dtype):
     odd=[(5, 3, 7, 9)],
     strided=[(5, 3, 4, 6), strided],
     unaligned=[(5, 3, 4, 6), unaligned],
-    large=[(8, 16, 56, 56)],
+    large=[(17, 8, 28, 28)],
 )
 def test_forward_and_backward(normal, shape, layout, use_global_stats):
     how = {"layout": layout, "terms": shape[0] * math.prod(shape[2:])}

@@ -1,7 +1,7 @@
 // Batch normalisation. channels.cuh explains how the work is divided.
 //
 //   forward    moments -> statistics -> normalize      (global statistics: normalize alone)
-//   backward   sums -> parameters -> input             (global statistics: global -> parameters)
+//   backward   sums -> parameters -> input             (global statistics: sums -> parameters)
 #include "channels.cuh"
 
 // Count, mean and sum of squared deviations. Unlike sums of x and x * x, these can be merged
@@ -25,35 +25,36 @@ template <class T, int V>
 DEVICE void measure(const T* __restrict__ x, Moments<Acc<T>>* partials, const Layout& layout) {
   using A = Acc<T>;
   GRID_STRIDE(thread, layout.threads()) {
-    Walk walk(layout, thread);
+    const Walk walk(layout, thread);
     Moments<A> moments{};
     if (walk.steps > 0) {
       // A lane sees few values, so plain sums are accurate once its first value is taken off.
-      const A pivot = widen(x[walk.offset * V]);
+      const A pivot = widen(x[walk.first * V]);
       A sum = 0, squares = 0;
-#pragma unroll 4
-      for (i64 step = 0; step < walk.steps; ++step) {
-        const auto input = load<V>(x, walk.next());
+      const auto fetch = [&](int step) { return load<V>(x, walk.at(step)); };
+      pipeline<V>(walk.steps, fetch, [&](int, Pack<T, V> input) {
 #pragma unroll
         for (int v = 0; v < V; ++v) {
           const A deviation = widen(input.at[v]) - pivot;
           sum += deviation;
           squares = fma(deviation, deviation, squares);
         }
-      }
+      });
       const A count = A(walk.steps * V), drift = sum / count;
       moments = {count, pivot + drift, relu(squares - sum * drift)};
     }
     moments = warp_sum(moments, layout.team);
-    if (walk.leads) partials[walk.partial] = moments;
+    if (walk.leads) partials[walk.tile] = moments;
   }
 }
 
 // Merge the partial results of one channel, with the whole block. Thread 0 gets the result.
 template <class S> DEVICE S merge(const S* partials, i64 channel, const Layout& layout) {
   S total{};
-  for (i64 split = threadIdx.x; split < layout.splits; split += BLOCK)
-    total = total + partials[split * layout.channels + channel];
+  for (i64 i = threadIdx.x; i < layout.bands * layout.pieces; i += BLOCK) {
+    const i64 band = i / layout.pieces, piece = i % layout.pieces;
+    total = total + partials[(band * layout.channels + channel) * layout.pieces + piece];
+  }
   return block_sum(total);
 }
 
@@ -93,7 +94,7 @@ DEVICE void input_gradient(const T* __restrict__ dy, const T* __restrict__ x, co
   using A = Acc<T>;
   const A count = A(layout.batch * layout.plane * V);
   GRID_STRIDE(thread, layout.threads()) {
-    Walk walk(layout, thread);
+    const Walk walk(layout, thread);
     const i64 c = walk.channel;
     const A centre = mean[c], inverse = inverse_deviation(variance[c], eps);
     const A scale = gamma[c] * inverse;
@@ -101,11 +102,12 @@ DEVICE void input_gradient(const T* __restrict__ dy, const T* __restrict__ x, co
     const auto gradient = [=](A g, A value) {
       return scale * (g - mean_dy - (value - centre) * slope);
     };
-#pragma unroll 4
-    for (i64 step = 0; step < walk.steps; ++step) {
-      const i64 at = walk.next();
-      store(dx, at, apply<T, V>(gradient, load<V>(dy, at), load<V>(x, at)));
-    }
+    const auto fetch = [&](int step) {
+      return Two<Pack<T, V>>{load<V>(dy, walk.at(step)), load<V>(x, walk.at(step))};
+    };
+    pipeline<V>(walk.steps, fetch, [&](int step, Two<Pack<T, V>> in) {
+      store(dx, walk.at(step), apply<T, V>(gradient, in.first, in.second));
+    });
   }
 }
 
@@ -124,15 +126,8 @@ DEVICE void input_gradient(const T* __restrict__ dy, const T* __restrict__ x, co
       const T* __restrict__ dy, const T* __restrict__ x, const Acc<T>* gamma, const Acc<T>* mean, \
       const Acc<T>* variance, double eps, T* __restrict__ dx, GradientSums<Acc<T>>* partials,     \
       Layout layout) {                                                                            \
-    sum_gradients<T, V, false, false>(dy, x, nullptr, gamma, mean, variance, eps, dx, nullptr,    \
-                                      partials, layout);                                          \
-  }                                                                                               \
-  KERNEL batch_norm_backward_global_##suffix(                                                     \
-      const T* __restrict__ dy, const T* __restrict__ x, const Acc<T>* gamma, const Acc<T>* mean, \
-      const Acc<T>* variance, double eps, T* __restrict__ dx, GradientSums<Acc<T>>* partials,     \
-      Layout layout) {                                                                            \
-    sum_gradients<T, V, false, true>(dy, x, nullptr, gamma, mean, variance, eps, dx, nullptr,     \
-                                     partials, layout);                                           \
+    sum_gradients<T, V, false>(dy, x, nullptr, gamma, mean, variance, eps, dx, nullptr, partials, \
+                               layout);                                                           \
   }                                                                                               \
   KERNEL batch_norm_backward_input_##suffix(                                                      \
       const T* __restrict__ dy, const T* __restrict__ x, const Acc<T>* gamma, const Acc<T>* mean, \

@@ -1,56 +1,53 @@
 // The passes over an (N, C, plane) tensor that batch norm and the residual block share.
 //
-// Each channel is cut into `splits` slices, and a team of up to 32 lanes walks one slice. Small
-// planes get small teams, so a warp then covers neighbouring channels and its accesses still
-// coalesce. A team reduces by shuffles and writes one partial result; a second kernel merges the
-// partial results. No atomics are involved, so every run on every card adds in the same order.
+// A channel is cut into tiles: bands of images, times pieces of the plane. A team of up to 32
+// lanes takes one tile, and each lane walks through it with a constant stride:
+//
+//   along   the tile is a long piece of one plane, and a whole warp moves along it;
+//   down    the tile is one pack for each lane, in many images. Neighbouring teams take
+//           neighbouring pieces and channels, so accesses coalesce however small the plane is.
+//
+// A team reduces by shuffles and writes one partial result, which a second kernel merges with the
+// others. No atomics are involved, so every run on every card adds in the same order.
 #pragma once
 #include "common.cuh"
 
 // Mirrors `Layout` in operators/channels.py. Lengths count packs, not elements.
 struct Layout {
   i64 batch, channels, plane;
-  i64 team;    // lanes in a team: a power of two, at most min(plane, WARP)
-  i64 splits;  // slices in a channel
-  i64 slice;   // length of a slice
+  i64 team;           // lanes in a team: a power of two, at most WARP
+  i64 bands, band;    // the number of bands, and the images in each: 1 when walking along
+  i64 pieces, piece;  // the number of pieces, and the length of each: `team` when walking down
 
   // Whole warps, because shuffles need every lane. The surplus lanes get no work.
-  DEVICE i64 threads() const { return ceil_div(channels * splits * team, WARP) * WARP; }
+  DEVICE i64 threads() const { return ceil_div(bands * channels * pieces * team, WARP) * WARP; }
 };
 
-// One lane's way through its team's slice. Only the start needs divisions.
+// One lane's way through its team's tile.
 struct Walk {
-  i64 channel;
-  i64 partial;  // where the team's result goes: split * channels + channel
-  i64 steps;    // packs that this lane visits
-  bool leads;   // whether this lane writes the team's result
-  i64 offset, in_plane, plane, team, to_next_image;
+  i64 tile;  // (band, channel, piece) as one index: where the team's result goes
+  i64 channel, first, stride;
+  int steps;
+  bool leads;  // whether this lane writes the team's result
 
-  DEVICE Walk(const Layout& layout, i64 thread)
-      : plane(layout.plane), team(layout.team), to_next_image((layout.channels - 1) * plane) {
-    const int shift = __ffs(int(team)) - 1;
-    const i64 lane = thread & (team - 1);
-    partial = thread >> shift;
-    channel = partial % layout.channels;
-    const i64 split = partial / layout.channels;
-    const i64 first = split * layout.slice + lane;
-    const i64 end = min((split + 1) * layout.slice, layout.batch * plane);
-    steps = max(end - first + team - 1, 0ll) >> shift;
-    leads = lane == 0 && split < layout.splits;
-    in_plane = first % plane;
-    offset = (first / plane * layout.channels + channel) * plane + in_plane;
-  }
-
-  DEVICE i64 next() {
-    const i64 current = offset;
-    offset += team;
-    in_plane += team;
-    if (in_plane >= plane) {
-      in_plane -= plane;
-      offset += to_next_image;
+  DEVICE Walk(const Layout& layout, i64 thread) {
+    const i64 lane = thread & (layout.team - 1);
+    i64 rest = tile = thread >> (__ffs(int(layout.team)) - 1);
+    const i64 begin = peel(rest, layout.pieces) * layout.piece;
+    channel = peel(rest, layout.channels);
+    const i64 image = rest * layout.band;
+    first = (image * layout.channels + channel) * layout.plane + begin + lane;
+    leads = lane == 0 && image < layout.batch;
+    if (layout.piece > layout.team) {
+      stride = WARP;
+      steps = ceil_div(min(layout.piece, layout.plane - begin) - lane, WARP);
+    } else {
+      stride = layout.channels * layout.plane;
+      steps = max(min(layout.band, layout.batch - image), 0ll);
     }
-    return current;
   }
+
+  DEVICE i64 at(int step) const { return first + step * stride; }
 };
 
 template <class A> DEVICE A inverse_deviation(A variance, double eps) {
@@ -64,19 +61,21 @@ DEVICE void normalize(const T* __restrict__ x, const T* __restrict__ shortcut, c
                       T* __restrict__ y, const Layout& layout) {
   using A = Acc<T>;
   GRID_STRIDE(thread, layout.threads()) {
-    Walk walk(layout, thread);
+    const Walk walk(layout, thread);
     const A centre = mean[walk.channel], shift = beta[walk.channel];
     const A scale = gamma[walk.channel] * inverse_deviation(variance[walk.channel], eps);
-#pragma unroll 4
-    for (i64 step = 0; step < walk.steps; ++step) {
-      const i64 at = walk.next();
-      auto out = apply<T, V>([=](A value) { return fma(value - centre, scale, shift); },
-                             load<V>(x, at));
+    const auto fetch = [&](int step) {
+      Two<Pack<T, V>> in{load<V>(x, walk.at(step))};
+      if constexpr (RESIDUAL) in.second = load<V>(shortcut, walk.at(step));
+      return in;
+    };
+    pipeline<V>(walk.steps, fetch, [&](int step, Two<Pack<T, V>> in) {
+      auto out = apply<T, V>([=](A value) { return fma(value - centre, scale, shift); }, in.first);
       // `out` is rounded to T before the sum, which makes fused and unfused results identical.
       if constexpr (RESIDUAL)
-        out = apply<T, V>([](A a, A b) { return relu(a + b); }, out, load<V>(shortcut, at));
-      store(y, at, out);
-    }
+        out = apply<T, V>([](A a, A b) { return relu(a + b); }, out, in.second);
+      store(y, walk.at(step), out);
+    });
   }
 }
 
@@ -94,8 +93,9 @@ template <class A> DEVICE GradientSums<A> exchange(GradientSums<A> sums, int mas
 }
 
 // The first backward pass. When RESIDUAL, dy goes back through the ReLU first, which gives
-// dshortcut. With GLOBAL statistics dx does not depend on the sums, so this pass writes it too.
-template <class T, int V, bool RESIDUAL, bool GLOBAL>
+// dshortcut. With global statistics dx does not depend on the sums, so this pass writes it too;
+// otherwise `dx` is null.
+template <class T, int V, bool RESIDUAL>
 DEVICE void sum_gradients(const T* __restrict__ dy, const T* __restrict__ x,
                           const T* __restrict__ y, const Acc<T>* gamma, const Acc<T>* mean,
                           const Acc<T>* variance, double eps, T* __restrict__ dx,
@@ -103,29 +103,30 @@ DEVICE void sum_gradients(const T* __restrict__ dy, const T* __restrict__ x,
                           const Layout& layout) {
   using A = Acc<T>;
   GRID_STRIDE(thread, layout.threads()) {
-    Walk walk(layout, thread);
+    const Walk walk(layout, thread);
     const A centre = mean[walk.channel];
     const A scale = gamma[walk.channel] * inverse_deviation(variance[walk.channel], eps);
     GradientSums<A> sums{};
-#pragma unroll 4
-    for (i64 step = 0; step < walk.steps; ++step) {
-      const i64 at = walk.next();
-      const auto input = load<V>(x, at);
-      auto gradient = load<V>(dy, at);
+    const auto fetch = [&](int step) {
+      Three<Pack<T, V>> in{load<V>(dy, walk.at(step)), load<V>(x, walk.at(step))};
+      if constexpr (RESIDUAL) in.third = load<V>(y, walk.at(step));
+      return in;
+    };
+    pipeline<V>(walk.steps, fetch, [&](int step, Three<Pack<T, V>> in) {
+      auto [gradient, input, output] = in;
       if constexpr (RESIDUAL) {
-        gradient = apply<T, V>([](A g, A out) { return out > A(0) ? g : A(0); }, gradient,
-                               load<V>(y, at));
-        store(dshortcut, at, gradient);
+        gradient = apply<T, V>([](A g, A out) { return out > A(0) ? g : A(0); }, gradient, output);
+        store(dshortcut, walk.at(step), gradient);
       }
-      if constexpr (GLOBAL) store(dx, at, apply<T, V>([=](A g) { return g * scale; }, gradient));
+      if (dx) store(dx, walk.at(step), apply<T, V>([=](A g) { return g * scale; }, gradient));
 #pragma unroll
       for (int v = 0; v < V; ++v) {
         const A g = widen(gradient.at[v]);
         sums.dy += g;
         sums.dy_times_centred_x = fma(g, widen(input.at[v]) - centre, sums.dy_times_centred_x);
       }
-    }
+    });
     sums = warp_sum(sums, layout.team);
-    if (walk.leads) partials[walk.partial] = sums;
+    if (walk.leads) partials[walk.tile] = sums;
   }
 }

@@ -42,7 +42,8 @@ DEVICE i64 peel(i64& index, i64 length) {
 DEVICE i64 grid_thread() { return i64(blockIdx.x) * BLOCK + threadIdx.x; }
 DEVICE i64 grid_threads() { return i64(gridDim.x) * BLOCK; }
 
-#define GRID_STRIDE(i, count) for (i64 i = grid_thread(); i < (count); i += grid_threads())
+#define GRID_STRIDE(i, count) \
+  _Pragma("unroll 1") for (i64 i = grid_thread(); i < (count); i += grid_threads())
 
 // V neighbouring elements, moved by one instruction.
 template <class T, int V> struct alignas(sizeof(T) * V) Pack { T at[V]; };
@@ -53,6 +54,26 @@ template <int V, class T> DEVICE Pack<T, V> load(const T* base, i64 pack) {
 
 template <int V, class T> DEVICE void store(T* base, i64 pack, Pack<T, V> value) {
   reinterpret_cast<Pack<T, V>*>(base)[pack] = value;
+}
+
+template <class P> struct Two { P first, second; };
+template <class P> struct Three { P first, second, third; };
+
+// use(step, fetch(step)) for each step, in order. Several fetches are issued before the first is
+// used: one short load for each thread is too little in flight to keep the memory busy.
+template <int V, class Fetch, class Use> DEVICE void pipeline(int steps, Fetch fetch, Use use) {
+  constexpr int DEPTH = V == 1 ? 8 : 2;
+  int step = 0;
+#pragma unroll 1
+  for (; step + DEPTH <= steps; step += DEPTH) {
+    decltype(fetch(0)) fetched[DEPTH];
+#pragma unroll
+    for (int d = 0; d < DEPTH; ++d) fetched[d] = fetch(step + d);
+#pragma unroll
+    for (int d = 0; d < DEPTH; ++d) use(step + d, fetched[d]);
+  }
+#pragma unroll 1
+  for (; step < steps; ++step) use(step, fetch(step));
 }
 
 // Apply `f` to each position of the packs, in the accumulator type, and round once.

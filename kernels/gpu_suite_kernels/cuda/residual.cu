@@ -2,15 +2,6 @@
 // The statistics and the last backward pass are those of batch_norm.cu.
 #include "channels.cuh"
 
-#define BACKWARD(name, T, V, GLOBAL)                                                           \
-  KERNEL name(const T* __restrict__ dy, const T* __restrict__ x, const T* __restrict__ y,      \
-              const Acc<T>* gamma, const Acc<T>* mean, const Acc<T>* variance, double eps,     \
-              T* __restrict__ dx, T* __restrict__ dshortcut, GradientSums<Acc<T>>* partials,   \
-              Layout layout) {                                                                 \
-    sum_gradients<T, V, true, GLOBAL>(dy, x, y, gamma, mean, variance, eps, dx, dshortcut,     \
-                                      partials, layout);                                       \
-  }
-
 #define PASSES(suffix, T, V)                                                                   \
   KERNEL residual_forward_##suffix(const T* __restrict__ x, const T* __restrict__ shortcut,    \
                                    const Acc<T>* gamma, const Acc<T>* beta,                    \
@@ -18,6 +9,12 @@
                                    T* __restrict__ y, Layout layout) {                         \
     normalize<T, V, true>(x, shortcut, gamma, beta, mean, variance, eps, y, layout);           \
   }                                                                                            \
-  BACKWARD(residual_backward_sums_##suffix, T, V, false)                                       \
-  BACKWARD(residual_backward_global_##suffix, T, V, true)
+  KERNEL residual_backward_sums_##suffix(                                                      \
+      const T* __restrict__ dy, const T* __restrict__ x, const T* __restrict__ y,              \
+      const Acc<T>* gamma, const Acc<T>* mean, const Acc<T>* variance, double eps,             \
+      T* __restrict__ dx, T* __restrict__ dshortcut, GradientSums<Acc<T>>* partials,           \
+      Layout layout) {                                                                         \
+    sum_gradients<T, V, true>(dy, x, y, gamma, mean, variance, eps, dx, dshortcut, partials,   \
+                              layout);                                                         \
+  }
 FOR_EACH_ACCESS(PASSES)

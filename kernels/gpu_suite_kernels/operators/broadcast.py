@@ -1,5 +1,6 @@
 """Addition with NumPy's broadcasting rules."""
 
+import itertools
 import math
 from typing import NamedTuple
 
@@ -10,9 +11,12 @@ from gpu_suite_kernels.geometry import Shape, broadcast_axes
 from gpu_suite_kernels.operators.checks import require
 from gpu_suite_kernels.operators.launch import (
     PACK_BYTES,
+    WARP,
+    ceil_div,
     contiguous,
     is_aligned,
     launch,
+    round_up,
     struct,
     variant,
 )
@@ -20,12 +24,16 @@ from gpu_suite_kernels.operators.pointwise import mapped
 from gpu_suite_kernels.operators.reduction import sum_keep_lowest
 
 _MAX_AXES = 6  # the same number as in broadcast.cu
+_PARTS = 32
 
 
 class _Axis(NamedTuple):
+    """Mirrors `Axis` in broadcast.cu."""
+
     length: int
     a_stride: int
     b_stride: int
+    out_stride: int
 
 
 def broadcast_add(a: cupy.ndarray, b: cupy.ndarray) -> cupy.ndarray:
@@ -38,20 +46,18 @@ def broadcast_add(a: cupy.ndarray, b: cupy.ndarray) -> cupy.ndarray:
         raise ValueError(f"shapes {a.shape} and {b.shape} do not broadcast together") from None
     a, b = cupy.broadcast_to(a, shape), cupy.broadcast_to(b, shape)
     axes = _merged_axes(a, b)
-    if not a.size or axes in ([], [_Axis(a.size, 1, 1)]) or len(axes) > _MAX_AXES:
+    if not a.size or axes in ([], [_Axis(a.size, 1, 1, 1)]) or len(axes) > _MAX_AXES:
         return mapped("add", a, b)
 
     out = cupy.empty(shape, a.dtype)
-    lengths, a_strides, b_strides = zip(*axes, strict=True)
+    lengths, a_strides, b_strides, _ = zip(*axes, strict=True)
     pack = PACK_BYTES // a.itemsize
     if lengths[0] % pack or not (
         is_aligned(out) and _packs(a, a_strides, pack) and _packs(b, b_strides, pack)
     ):
         pack = 1
-    unused = (0,) * (_MAX_AXES - len(axes))
-    layout = struct(len(axes), *lengths, *unused, *a_strides, *unused, *b_strides, *unused)
-    name = f"broadcast_add_{variant(out.dtype, pack)}"
-    launch("broadcast.cu", name, out.size // pack, a, b, out, out.size, layout)
+    threads, plan = _plan(axes, pack)
+    launch("broadcast.cu", f"broadcast_add_{variant(out.dtype, pack)}", threads, a, b, out, plan)
     return out
 
 
@@ -74,16 +80,31 @@ def _sum_to(dy: cupy.ndarray, shape: Shape) -> cupy.ndarray:
 
 
 def _merged_axes(a: cupy.ndarray, b: cupy.ndarray) -> list[_Axis]:
-    """List the axes, innermost first, joining neighbours: each axis costs the kernel a division."""
+    """List the axes, innermost first, joining neighbours whose strides carry on."""
     axes: list[_Axis] = []
-    for length, a_bytes, b_bytes in zip(a.shape, a.strides, b.strides, strict=True):
+    out_stride = 1
+    for length, a_bytes, b_bytes in reversed(list(zip(a.shape, a.strides, b.strides, strict=True))):
         if length == 1:
             continue
-        axis = _Axis(length, a_bytes // a.itemsize, b_bytes // b.itemsize)
-        if axes and axes[-1][1:] == (axis.a_stride * length, axis.b_stride * length):
-            axis = axis._replace(length=axes.pop().length * length)
-        axes.append(axis)
-    return axes[::-1]
+        strides = (a_bytes // a.itemsize, b_bytes // b.itemsize, out_stride)
+        if axes and strides == tuple(stride * axes[-1].length for stride in axes[-1][1:]):
+            axes[-1] = axes[-1]._replace(length=axes[-1].length * length)
+        else:
+            axes.append(_Axis(length, *strides))
+        out_stride *= length
+    return axes
+
+
+def _plan(axes: list[_Axis], pack: int) -> tuple[int, object]:
+    """Return the number of threads, and the `Plan` of broadcast.cu."""
+    longest = max(axes, key=lambda axis: axis.length)
+    cut = axes.index(longest)
+    part = round_up(ceil_div(longest.length, _PARTS), WARP * pack if cut == 0 else 1)
+    axes = [*axes[:cut], longest._replace(length=min(part, longest.length)), *axes[cut + 1 :]]
+    threads = math.prod(axis.length for axis in axes) // pack
+    unused = [_Axis(0, 0, 0, 0)] * (_MAX_AXES - len(axes))
+    fields = itertools.chain(*axes, *unused)
+    return threads, struct(threads, len(axes), cut, longest.length, *fields)
 
 
 def _packs(operand: cupy.ndarray, strides: tuple[int, ...], pack: int) -> bool:

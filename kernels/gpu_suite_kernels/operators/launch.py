@@ -39,7 +39,7 @@ def launch(file: str, name: str, threads: int, *arguments: object) -> None:
 
 def struct(*fields: int) -> np.ndarray[Any, Any]:
     """Pack integers as a C struct of `i64`, which a kernel takes by value."""
-    return np.array(fields, np.int64).view([("fields", np.int64, (len(fields),))])
+    return np.array(fields, np.int64).view(f"V{8 * len(fields)}")
 
 
 def is_aligned(array: cupy.ndarray) -> bool:
@@ -50,6 +50,10 @@ def is_aligned(array: cupy.ndarray) -> bool:
 def contiguous(array: cupy.ndarray) -> cupy.ndarray:
     """Return the array itself if its elements lie in C order, else a copy in which they do."""
     return array if array.flags.c_contiguous else array.copy(order="C")
+
+
+def round_up(value: int, multiple: int) -> int:
+    return ceil_div(value, multiple) * multiple
 
 
 def ceil_div(a: int, b: int) -> int:

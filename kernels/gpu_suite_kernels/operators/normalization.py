@@ -50,8 +50,10 @@ def batch_norm_backward(
         return dx, _zeros(x), _zeros(x)
     passes = Passes(x, dy, dx)
     sums = passes.partials(2)
-    name = "batch_norm_backward_global" if saved.is_global else "batch_norm_backward_sums"
-    passes.over_elements(_NORM, name, dy, x, gamma, *_used(saved), dx, sums)
+    early_dx = dx if saved.is_global else None
+    passes.over_elements(
+        _NORM, "batch_norm_backward_sums", dy, x, gamma, *_used(saved), early_dx, sums
+    )
     return dx, *_finish_backward(passes, sums, dy, x, gamma, saved, dx)
 
 
@@ -92,8 +94,10 @@ def residual_block_backward(
         return dx, dshortcut, _zeros(x), _zeros(x)
     passes = Passes(x, dy, y, dx, dshortcut)
     sums = passes.partials(2)
-    name = "residual_backward_global" if saved.is_global else "residual_backward_sums"
-    passes.over_elements(_RESIDUAL, name, dy, x, y, gamma, *_used(saved), dx, dshortcut, sums)
+    outputs = (dx if saved.is_global else None, dshortcut, sums)
+    passes.over_elements(
+        _RESIDUAL, "residual_backward_sums", dy, x, y, gamma, *_used(saved), *outputs
+    )
     return dx, dshortcut, *_finish_backward(passes, sums, dshortcut, x, gamma, saved, dx)
 
 
