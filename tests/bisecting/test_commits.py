@@ -13,6 +13,7 @@ import pytest
 
 from gpu_suite.bisecting import narrowing
 from gpu_suite.bisecting.commits import first_bad_commit
+from gpu_suite.bisecting.worktree import Repository, Worktree
 from gpu_suite.errors import BadInput
 
 TEST = "tests/test_ops.py::test_block"
@@ -35,7 +36,8 @@ class Repo:
     def __init__(self, path):
         self.path = path
         self.said = []
-        self.git("init", "-qb", "main")
+        if not (path / ".git").exists():
+            self.git("init", "-qb", "main")
 
     def git(self, *arguments):
         identity = ["-c", "user.name=T", "-c", "user.email=t@example.com"]
@@ -195,4 +197,23 @@ def test_an_interruption_leaves_nothing_behind(repo, tmp_path, number):
     pid, folder = marker.read_text().split()
     assert not Path(folder).exists()
     assert not psutil.pid_exists(int(pid)) or psutil.Process(int(pid)).status() == "zombie"
+    assert repo.state() == before
+
+
+def test_submodules_follow_the_commit(repo, tmp_path):
+    (tmp_path / "kernels").mkdir()
+    kernels = Repo(tmp_path / "kernels")
+    kernels.commit("One", {"version": "1"})
+    repo.git("-c", "protocol.file.allow=always", "submodule", "add", "-q", str(kernels.path), "lib")
+    first = repo.commit("Add the kernels", {})
+    Repo(repo.path / "lib").commit("Two", {"version": "2"})
+    second = repo.commit("Update the kernels", {})
+    before = repo.state()
+    worktree = Worktree(Repository(repo.path), tmp_path / "worktree")
+    worktree.create()
+    for commit, version in ((second, "2"), (first, "1"), ("good", None), (second, "2")):
+        worktree.reset(commit)
+        path = worktree.path / "lib/version"
+        assert (path.read_text() if path.exists() else None) == version
+    worktree.remove()
     assert repo.state() == before

@@ -17,11 +17,11 @@ class Line:
         return [str(int(commit) - 1)]
 
 
-def search(attempt, head=64):
+def search(attempt, head=64, expected=None):
     def propose(bad, goods, skipped):
         return str((int(bad) + max(map(int, goods))) // 2)
 
-    narrowing = Narrowing(Line(), propose, lambda c: attempt(int(c)), len, "0", str(head))
+    narrowing = Narrowing(Line(), propose, lambda c: attempt(int(c)), len, "0", str(head), expected)
     narrowing.run()
     return [int(commit) for commit in narrowing.candidates()]
 
@@ -58,6 +58,8 @@ def test_the_premises_are_checked():
         search(lambda n: FAILS)
     with pytest.raises(NotBad):
         search(lambda n: Attempt())
+    with pytest.raises(NotBad, match="another way"):
+        search(lambda n: FAILS, expected=Fault("launch-resources"))
 
 
 def test_a_reworded_line_is_the_same_failure_but_another_line_is_not():

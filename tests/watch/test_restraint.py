@@ -175,3 +175,13 @@ def test_a_project_inside_an_ignored_folder_is_still_watched(depth, tmp_path):
         (tmp_path / name).touch()
     files = [change["what"] for change in watcher.changes() if change["what"].startswith("file:")]
     assert files == [f"file:{root}/a"]
+
+
+def test_the_quick_watcher_counts_a_kernel_cache_as_one_change(depth, tmp_path, monkeypatch):
+    monkeypatch.setenv("CUPY_CACHE_DIR", str(tmp_path))
+    watcher = Watcher(tmp_path, depth == "deep", dict)
+    kernels = [tmp_path / "a.cubin", tmp_path / "b.cubin"]
+    for kernel in kernels:
+        kernel.touch()
+    files = [change["what"] for change in watcher.changes() if change["what"].startswith("file:")]
+    assert files == [f"file:{path}" for path in (kernels if depth == "deep" else [tmp_path])]

@@ -18,6 +18,7 @@ from gpu_suite.bisecting import pruning, redirect
 from gpu_suite.bisecting.narrowing import Attempt, Fault
 from gpu_suite.bisecting.worktree import Repository, Worktree, environment
 from gpu_suite.errors import BadInput
+from gpu_suite.records import Error
 
 _PACKAGE = re.compile(r"((?:(?:src|python|lib)/)?(\w+))/__init__\.py")
 _EXCEPTION = re.compile(r"[\w.]+(?=:|$)")
@@ -114,10 +115,8 @@ class Attempts:
             return Attempt(obstacle=f"the test also fails without {self._state}")
         if error is None or verdict in ("skipped", "xfailed", "not-run"):
             return Attempt(obstacle=f"the test's verdict is {verdict}")
-        named = _EXCEPTION.match(error["message"]) if error["kind"] == "exception" else None
         line, lines = self._source(error.get("source", ""))
-        summary = error["message"].partition("\n")[0][:120]
-        return Attempt(Fault(error["kind"], named[0] if named else "", line, lines, summary))
+        return Attempt(as_fault(error)._replace(line=line, lines=lines))
 
     def _source(self, place: str) -> tuple[str, frozenset[str]]:
         """The text of the failing line, and of all lines in its file. Line numbers shift."""
@@ -177,6 +176,12 @@ class Attempts:
         environ["PWD"] = str(self._folder)
         environ[pruning.PARENT] = str(os.getpid())
         return environ
+
+
+def as_fault(error: Error) -> Fault:
+    message = error["message"]
+    named = _EXCEPTION.match(message) if error["kind"] == "exception" else None
+    return Fault(error["kind"], named[0] if named else "", summary=message.partition("\n")[0][:120])
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:

@@ -11,10 +11,11 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
-from gpu_suite.bisecting.attempts import Attempts, OutOfTime
+from gpu_suite.bisecting.attempts import Attempts, OutOfTime, as_fault
 from gpu_suite.bisecting.narrowing import Narrowing, NotBad, NotGood
 from gpu_suite.bisecting.worktree import Repository, Worktree
 from gpu_suite.errors import BadInput
+from gpu_suite.records import Error
 
 
 @dataclass(frozen=True)
@@ -41,11 +42,13 @@ def first_bad_commit(
     state: str | None,
     say: Callable[[str], None],
     seconds: float,
+    expected: Error | None = None,
 ) -> CommitSearch:
     """Search from ``good`` to HEAD in the current folder's repository.
 
     Out of time, or on Ctrl-C or SIGTERM, the result holds the commits that remain. A ``good`` that
-    is unknown, or that fails in the same way as HEAD, is BadInput.
+    is unknown, or that fails in the same way as HEAD, is BadInput. ``expected`` is the
+    failure seen in the user's checkout: a clean copy of HEAD may fail for want of ignored files.
     """
     repository = Repository(Path.cwd())
     start = repository.start_of_range(good)
@@ -60,7 +63,15 @@ def first_bad_commit(
         attempts = Attempts(
             repository, worktree, scratch, nodeid, pytest_args, before, state, deadline
         )
-        search = Narrowing(repository, worktree.propose, attempts, say, start, repository.head)
+        search = Narrowing(
+            repository,
+            worktree.propose,
+            attempts,
+            say,
+            start,
+            repository.head,
+            expected and as_fault(expected),
+        )
         try:
             worktree.create()
             search.run()

@@ -62,6 +62,7 @@ class Narrowing:
         say: Callable[[str], None],
         good: str,
         head: str,
+        expected: Fault | None = None,
     ) -> None:
         self._history = history
         self._propose = propose
@@ -71,6 +72,7 @@ class Narrowing:
         self._bad = head
         self._goods: list[str] = []
         self._passes: Counter[str] = Counter()
+        self._expected = expected
         self._first: Fault | None = None
         self.failed = 0  # of ``runs``, at commits known to be bad
         self.runs = 0
@@ -102,6 +104,8 @@ class Narrowing:
     def _measure_head(self) -> None:
         while self.failed < _FAILURES_AT_HEAD and self.runs < _MOST_AT_HEAD:
             fault, obstacle = self._attempt(self._bad)
+            if fault and self._expected and not fault.repeats(self._expected):
+                fault, obstacle = None, f"a clean copy fails in another way ({fault.summary})"
             if obstacle and not self.failed:
                 raise NotBad(f"HEAD cannot be tested: {obstacle}.")
             self._first = self._first or fault

@@ -52,7 +52,7 @@ class Watcher:
         self._hook_camera = Camera(kinds, DEEP, trusting=True)
         self._masker = Masker(os.environ)
         self._fixtures: dict[str, Fixture] = {}
-        self._files = Files(root, ignore, reads=deep)
+        self._files = Files(root, ignore, deep)
         self._project = Project(ownership, self._camera, deep)
         self._search_path = SearchPath()
         self._libraries = (

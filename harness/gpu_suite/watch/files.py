@@ -30,6 +30,7 @@ _TOOLS = re.compile(
     r"/(__pycache__|\.pytest_cache|\.hypothesis|\.gpu-suite|\.benchmarks|pytest-of-[^/]*"
     r"|pytest-cache-files-[^/]*|\.coverage(\.[^/]*)?)(/|$)"
 )
+_KERNEL_CACHES = r".*/(?:\.cupy/kernel_cache|\.triton|torch_extensions|torchinductor_[^/]*)"
 _MOST_PATHS = 1000  # for one test
 _MOST_CHANGES = 50
 
@@ -42,13 +43,16 @@ class _Status(NamedTuple):
 class Files:
     """Notes how each file stood when it was first touched, to compare when the test is over."""
 
-    def __init__(self, root: Path, ignore: Sequence[Path], reads: bool) -> None:
+    def __init__(self, root: Path, ignore: Sequence[Path], deep: bool) -> None:
         self._root = os.path.join(root, "")
         folders = {form(path) for path in ignore for form in (os.path.abspath, os.path.realpath)}
         self._ignored = tuple(os.path.join(folder, "") for folder in folders)
         # A project may itself lie in the temporary folder.
         self._ignored_in_root = tuple(f for f in self._ignored if not self._root.startswith(f))
-        self._reads = reads
+        self._deep = deep
+        chosen = filter(None, map(os.environ.get, ("CUPY_CACHE_DIR", "TRITON_CACHE_DIR")))
+        caches = [_KERNEL_CACHES, *(re.escape(os.path.abspath(folder)) for folder in chosen)]
+        self._kernel_cache = re.compile(f"(?:{'|'.join(caches)})(?=/|$)")
         self._touched: dict[str, _Status | None] = {}
         self._read: dict[str, None] = {}
         audit.listen(self._opened, "open")
@@ -58,7 +62,7 @@ class Files:
         if not self._touched:
             return []
         touched, self._touched = self._touched, {}
-        found: list[Change] = []
+        found: dict[str, Change] = {}
         for path, old in list(touched.items()):
             new = _status(path)
             if new == old:
@@ -66,8 +70,12 @@ class Files:
             before, after = old.text if old else None, new.text if new else None
             if before == after:
                 after = f"{after}, rewritten"
-            found.append({"what": f"file:{path}", "before": before, "after": after})
-        return found[:_MOST_CHANGES]
+            if not self._deep and new and (cache := self._kernel_cache.match(path)):
+                # With a cold cache every test adds kernels. As one change that many tests share,
+                # that does not outrank the test which alone changed something else.
+                path, before, after = cache[0], None, "kernels added"
+            found[path] = {"what": f"file:{path}", "before": before, "after": after}
+        return list(found.values())[:_MOST_CHANGES]
 
     def read(self) -> list[str]:
         """Also files that were looked for and missing: an earlier test may have removed them."""
@@ -78,14 +86,14 @@ class Files:
         name, _, flags = arguments
         if flags & _WRITING:
             self._touch(self._locate(name))
-        if self._reads and not flags & (os.O_WRONLY | os.O_TRUNC | os.O_DIRECTORY):
+        if self._deep and not flags & (os.O_WRONLY | os.O_TRUNC | os.O_DIRECTORY):
             self._note_read(self._locate(name))
 
     def _altered(self, event: str, arguments: tuple[Any, ...]) -> None:
         for name, folder in _ALTERED[event]:
             path = self._locate(arguments[name], -1 if folder is None else arguments[folder])
             self._touch(path)
-            if self._reads and event == "sqlite3.connect" and arguments[name] != ":memory:":
+            if self._deep and event == "sqlite3.connect" and arguments[name] != ":memory:":
                 self._note_read(path)
 
     def _touch(self, path: str | None) -> None:
