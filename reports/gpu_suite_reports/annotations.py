@@ -39,19 +39,21 @@ def _finding(entry: Row, prefix: str) -> str:
     if culprits := [each for each in entry.get("culprits", []) if each not in lines[0]]:
         lines.append(f"Culprits: {cut(', '.join(culprits), 400)}")
     lines += [f"{label}: {cut(text, 300)}" for label, text in findings.facts(entry)]
-    if entry.get("reproduce"):
-        lines.append(f"Reproduce: {entry['reproduce']}")
-    return _command("error", entry["verdict"], entry, prefix, "\n".join(lines))
+    command = findings.command(entry, longest=LONGEST_MESSAGE // 2)
+    message = cut("\n".join(lines), LONGEST_MESSAGE - 100 - len(command))
+    message += f"\nReproduce: {command}" if command else ""
+    return _command("error", entry["verdict"], entry, prefix, message)
 
 
 def _command(level: str, kind: str, about: Row, prefix: str, message: str) -> str:
     path = about["nodeid"].partition("::")[0]
-    properties = {"file": cut(name(posixpath.normpath(posixpath.join(prefix, path))), 1_000)}
+    properties = {"file": name(posixpath.normpath(posixpath.join(prefix, path)))}
     # pytest ends each frame of a traceback with "path:line:".
-    frame = re.compile(rf"^(?:\S*/)?{re.escape(posixpath.basename(path))}:(\d{{1,9}}):", re.M)
-    if found := frame.search(about.get("details", "")):
-        properties["line"] = found[1]
-    properties["title"] = cut(name(f"{kind}: {about['nodeid']}"), LONGEST_TITLE)
+    for place, line in re.findall(r"^(\S[^:\n]{0,300}):(\d{1,9}):", about.get("details", ""), re.M):
+        if posixpath.basename(place) == posixpath.basename(path):
+            properties["line"] = line
+            break
+    properties["title"] = name(f"{kind}: {about['nodeid']}", LONGEST_TITLE)
     listed = ",".join(
         f"{key}={_escape(value).replace(':', '%3A').replace(',', '%2C')}"
         for key, value in properties.items()

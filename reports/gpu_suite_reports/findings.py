@@ -1,13 +1,14 @@
 """Groups a run's findings by cause, and words them the same for pages and for GitHub."""
 
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from gpu_suite_reports.rows import FINDINGS, Results, Row
-from gpu_suite_reports.text import first_line, listing, name, plural
+from gpu_suite_reports.text import clean, cut, first_line, listing, name, plural
 
-LONGEST_COMMAND = 4_000
+LONGEST_COMMAND = 16_000
+BRIEF_CHARACTERS = 3_000_000
 _MEANINGS = {
     "victim": "Passes alone, fails after other tests.",
     "brittle": "Fails alone, passes after other tests.",
@@ -86,10 +87,10 @@ def sentence(entry: Row) -> str:
     return str(entry.get("summary") or _MEANINGS.get(entry["verdict"], ""))
 
 
-def command(entry: Row, field: str = "reproduce") -> str:
+def command(entry: Row, field: str = "reproduce", longest: int = LONGEST_COMMAND) -> str:
     """The command, unless it is huge: half a command would run something else."""
     whole: str = entry.get(field, "")
-    if len(whole) <= LONGEST_COMMAND:
+    if len(whole) <= longest:
         return whole
     return f"# Cut: this command has {len(whole):,} characters. `gpu-suite export` gives it whole."
 
@@ -128,6 +129,22 @@ def facts(entry: Row) -> list[tuple[str, str]]:
     return lines
 
 
+def briefs(entries: Iterable[Row], place: Mapping[str, int]) -> dict[int, Row]:
+    """Findings as a page's dialog tells them, by each test's place, as far as there is room."""
+    told, room = {}, BRIEF_CHARACTERS
+    for entry in entries:
+        told[place[entry["nodeid"]]] = brief = {
+            "sentence": cut(sentence(entry), 600),
+            "facts": [(label, cut(text, 600)) for label, text in facts(entry)],
+            "command": clean(command(entry)),
+            "details": cut(entry.get("details", ""), 1_500),
+        }
+        room -= len(str(brief))
+        if room < 0:
+            break
+    return told
+
+
 def change_line(change: Row) -> str:
     before, after = ("unset" if change.get(k) is None else change[k] for k in ("before", "after"))
     return f"{change['what']}: {before} → {after}"
@@ -148,3 +165,11 @@ def headline(results: Results, regressions: int) -> str:
     if not results.counts.keys() & {"passed", "xfailed"}:
         return "No test ran"
     return f"No findings in {plural(total, 'test')}"
+
+
+def mood(results: Results, regressions: int) -> str:
+    """The verdict whose sign goes with the headline."""
+    if regressions or len(results.findings) > results.quarantined:
+        return "failed"
+    finished = results.run.get("complete", True) and "not-run" not in results.counts
+    return "passed" if finished and results.counts.keys() & {"passed", "xfailed"} else "skipped"

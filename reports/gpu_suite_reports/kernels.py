@@ -20,7 +20,7 @@ def register_limit(block: int, compute_capability: str | None) -> int:
 
 def by_headroom(kernels: pd.DataFrame, run: Row) -> list[Row]:
     """One row for each kernel and block size, the least headroom first."""
-    capability = next(iter(run.get("devices", [])), {}).get("compute_capability")
+    capability = run["devices"][0].get("compute_capability") if run.get("devices") else None
     merged: dict[tuple[object, ...], Row] = {}
     for row in records(kernels):
         key = (row.get("kernel"), row.get("block"), row.get("registers"))

@@ -29,7 +29,7 @@ def figures(executions: pd.DataFrame, place: dict[str, int]) -> dict[str, list[f
 
 
 def outcomes(executions: pd.DataFrame, place: dict[str, int], run: Row) -> list[Row]:
-    """The columns of the test × state matrix, each with one letter for every test.
+    """The columns of the matrix of tests by state, each with one letter for every test.
 
     ``m`` is a mix of failures and other outcomes, and ``-`` is no execution. A state that was
     asked for and did not run keeps its column, so that it cannot be mistaken for a pass.

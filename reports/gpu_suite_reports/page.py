@@ -5,7 +5,6 @@ import functools
 import json
 import re
 import zlib
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -23,34 +22,39 @@ _SCRIPTS = ("dom.js", "format.js", "view.js", "chart.js")
 PLAIN_DATA_BYTES = 2_000_000
 
 
-def render(template: str, scripts: Sequence[str], data: object, **context: Any) -> str:
-    """``data`` is for the scripts; its strings must have been through ``text``."""
+def render(kind: str, data: object, **context: Any) -> str:
+    """The page "run" or "site". ``data`` is for its scripts, and holds only cleaned text."""
     encoding, packed = _pack(data)
     return (
         _environment()
-        .get_template(template)
+        .get_template(f"{kind}.html")
         .render(
             context,
-            style=_static(_STYLES),
-            script=_static((*_SCRIPTS, *scripts)),
+            style=_static((*_STYLES, f"{kind}.css")),
+            script=_static((*_SCRIPTS, f"{kind}.js")),
             data=Markup(packed),
             encoding=encoding,
         )
     )
 
 
-def to_json(data: object) -> str:
+def _to_json(data: object) -> str:
     """JSON that cannot end the script element around it, or open a comment in it."""
     dumped = json.dumps(data, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
     return dumped.replace("<", "\\u003c")
 
 
 def _pack(data: object) -> tuple[str, str]:
-    plain = to_json(data)
+    plain = _to_json(data)
     encoded = plain.encode()
     if len(encoded) <= PLAIN_DATA_BYTES:
         return "json", plain
-    return "deflate", json.dumps(base64.b64encode(zlib.compress(encoded, 3)).decode())
+    return "deflate", json.dumps(deflate(encoded))
+
+
+def deflate(data: bytes) -> str:
+    """What ``inflate`` in ``static/dom.js`` undoes."""
+    return base64.b64encode(zlib.compress(data, 3)).decode()
 
 
 @functools.cache
@@ -74,7 +78,8 @@ def _test_link(nodeid: str) -> str:
 
 
 def _inert(value: object) -> object:
-    return text.clean(value) if type(value) is str else value
+    """Applied to every value that a template writes, so that no field can be forgotten."""
+    return text.cut(value, 2 * findings.LONGEST_COMMAND) if type(value) is str else value
 
 
 @functools.cache
@@ -95,7 +100,7 @@ def _environment() -> jinja2.Environment:
         first_line=text.first_line,
         heading=units.heading,
         moment=units.moment,
-        name=lambda value: text.cut(text.name(value), 1_000),
+        name=text.name,
         number="{:,}".format,
         plural=text.plural,
         size=units.size,

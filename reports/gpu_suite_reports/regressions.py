@@ -24,7 +24,7 @@ def history_chart(regression: Row) -> Row | None:
     """A measurement's recent values for the browser to draw, with the step marked."""
     metric = regression["metric"]
     points = [p for p in regression.get("history") or [] if isinstance(p["value"], int | float)]
-    points = [p for p in points if math.isfinite(p["value"])][-60:]
+    points = [p for p in points if math.isfinite(p["value"])][-400:]
     if len(points) < 2:
         return None
     commits = [p.get("commit") for p in points]
@@ -34,9 +34,14 @@ def history_chart(regression: Row) -> Row | None:
         "title": heading(metric),
         "metric": metric,
         "values": [p["value"] for p in points],
-        "runs": [name(f"{moment(p.get('started'))} {(p.get('commit') or '')[:8]}") for p in points],
+        "runs": [_point_name(p) for p in points],
         "marks": [{"at": commits.index(bad), "label": name(str(bad)[:8])}] if known else [],
     }
+
+
+def _point_name(point: Row) -> str:
+    words = [moment(point.get("started")), (point.get("commit") or "")[:8]]
+    return name(" · ".join(filter(None, words)))
 
 
 def beyond_findings(comparison: Comparison | None) -> list[Row]:
@@ -49,7 +54,7 @@ def beyond_findings(comparison: Comparison | None) -> list[Row]:
 
 
 def describe(regression: Row) -> str:
-    """``time: 10 ms → 15 ms (1.50 ×), since a1b2c3d..e4f5a6b``."""
+    """``time: 10 ms → 15 ms (+50%), since a1b2c3d..e4f5a6b``."""
     metric, before, after = (regression[key] for key in ("metric", "before", "after"))
     words = label(metric)
     if regression.get("kernel"):

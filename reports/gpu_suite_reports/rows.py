@@ -34,7 +34,8 @@ def column(frame: pd.DataFrame, name: str) -> list[Any]:
     """A column as Python values; all None if the frame lacks it."""
     if name not in frame.columns:
         return [None] * len(frame)
-    values: list[Any] = frame[name].to_numpy(dtype=object, na_value=None).tolist()
+    none: Any = None  # pandas takes it as the missing value; its stubs do not
+    values: list[Any] = frame[name].to_numpy(dtype=object, na_value=none).tolist()
     return values
 
 

@@ -1,6 +1,7 @@
 """The page of one run."""
 
 from collections import Counter
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -15,13 +16,12 @@ from gpu_suite_reports.rows import (
     column,
     of_run,
 )
-from gpu_suite_reports.text import clean, cut, first_line, name
+from gpu_suite_reports.text import first_line, name
 
 # A broken build fails every test. Past these limits a finding moves from the top of the page
 # to the table, whose dialog tells it more briefly.
 CAUSES_IN_FULL = 40
 TESTS_PER_CAUSE = 3
-BRIEF_CHARACTERS = 3_000_000
 
 
 def render_run(
@@ -49,7 +49,7 @@ def render_run(
         "findings": len(FINDINGS),
         "ranks": [rank.get(v, rank["not-run"]) for v in column(results.tests, "verdict")],
         "causes": _cause_numbers(causes, place),
-        "briefs": _briefs(causes, place),
+        "briefs": findings.briefs(_not_in_full(causes), place),
         "labels": {metric: units.heading(metric) for metric in measures.FIGURES},
         "figures": measures.figures(executions, place),
         "outcomes": measures.outcomes(executions, place, results.run),
@@ -58,13 +58,12 @@ def render_run(
     }
     beyond = len(regressions.beyond_findings(comparison))
     return page.render(
-        "run.html",
-        ["run.js"],
+        "run",
         data,
         run=results.run,
         results=results,
         headline=findings.headline(results, beyond),
-        mood=_mood(results, beyond),
+        mood=findings.mood(results, beyond),
         causes=causes,
         causes_in_full=CAUSES_IN_FULL,
         tests_per_cause=TESTS_PER_CAUSE,
@@ -82,36 +81,13 @@ def render_run(
     )
 
 
-def _mood(results: Results, regressed: int) -> str:
-    if regressed or len(results.findings) > results.quarantined:
-        return "failed"
-    finished = results.run.get("complete", True) and "not-run" not in results.counts
-    return "passed" if finished and "passed" in results.counts else "skipped"
-
-
 def _cause_numbers(causes: list[findings.Cause], place: dict[str, int]) -> dict[int, int]:
     return {place[e["nodeid"]]: n for n, cause in enumerate(causes, 1) for e in cause.entries}
 
 
-def brief(entry: Row) -> Row:
-    """A finding as a dialog tells it."""
-    return {
-        "sentence": cut(findings.sentence(entry), 600),
-        "facts": [(label, cut(text, 600)) for label, text in findings.facts(entry)],
-        "command": clean(findings.command(entry)),
-        "details": cut(entry.get("details", ""), 1_500),
-    }
-
-
-def _briefs(causes: list[findings.Cause], place: dict[str, int]) -> dict[int, Row]:
-    briefs, room = {}, BRIEF_CHARACTERS
+def _not_in_full(causes: list[findings.Cause]) -> Iterator[Row]:
     for number, cause in enumerate(causes):
-        for entry in cause.entries[TESTS_PER_CAUSE if number < CAUSES_IN_FULL else 0 :]:
-            briefs[place[entry["nodeid"]]] = told = brief(entry)
-            room -= len(str(told))
-            if room < 0:
-                return briefs
-    return briefs
+        yield from cause.entries[TESTS_PER_CAUSE if number < CAUSES_IN_FULL else 0 :]
 
 
 def _left_out(results: Results) -> list[tuple[str, str, int]]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from gpu_suite_reports import findings, regressions
 from gpu_suite_reports.rows import Comparison, Frames, Results, Row
-from gpu_suite_reports.text import clean, cut, listing, name, plural
+from gpu_suite_reports.text import clean, listing, name, plural
 
 # GitHub drops a step's whole summary above 1 MiB, and a step may run pytest several times.
 SECTION_BYTES = 48_000
@@ -41,7 +41,7 @@ def _cause(cause: findings.Cause) -> str:
     for entry in cause.entries[:TESTS_PER_CAUSE]:
         lines.append(f"#### {_code(entry['nodeid'])}\n")
         lines += [f"- {label}: {_code(clean(text))}" for label, text in findings.facts(entry)]
-        lines.append("\n" + _fenced(findings.command(entry)))
+        lines.append("\n" + _fenced(findings.command(entry, longest=4_000)))
     if more := len(cause.entries[TESTS_PER_CAUSE:]):
         lines.append(f"The report lists {plural(more, 'more test')} with this cause.\n")
     return "\n".join(lines)
@@ -77,7 +77,7 @@ def _bounded(blocks: Iterable[str], noun: str) -> Iterator[str]:
 
 
 def _code(text: str) -> str:
-    text = cut(name(text), 400).strip() or " "
+    text = name(text, 400).strip() or " "
     ticks = _longer_than_any_backticks(text, 1)
     return f"{ticks} {text} {ticks}" if "`" in text else f"`{text}`"
 

@@ -1,6 +1,7 @@
 """Makes text from tests fit to show. Each output format adds its own escaping on top."""
 
 import re
+import zlib
 
 _ANSI = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
 # Controls, lone surrogates, and the marks that reorder text or break a line without showing.
@@ -20,19 +21,23 @@ def clean(text: str) -> str:
     return _INVISIBLE.sub(_spell, _ANSI.sub("", text).replace("\r\n", "\n"))
 
 
-def name(text: str) -> str:
-    """An id on one line. Nothing is dropped, so that ids which differ still look different."""
+def name(text: str, limit: int = 1_000) -> str:
+    """An id on one line. Ids that differ still look different, since links depend on that."""
+    if len(text) > limit:
+        text = f"{_shortened(text, limit)} #{zlib.crc32(text.encode('utf-8', 'replace')):08x}"
     if text.isprintable():
         return text
     return re.sub(r"[\t\n]", _spell, _INVISIBLE.sub(_spell, text))
 
 
 def cut(text: str, limit: int) -> str:
+    return clean(_shortened(text, limit) if len(text) > limit else text)
+
+
+def _shortened(text: str, limit: int) -> str:
     """Keep both ends: a traceback starts with the test and ends with the error."""
-    if len(text) <= limit:
-        return clean(text)
     half = limit // 2
-    return clean(f"{text[:half]} [… {len(text) - 2 * half:,} characters cut …] {text[-half:]}")
+    return f"{text[:half]} [… {len(text) - 2 * half:,} characters cut …] {text[-half:]}"
 
 
 def first_line(text: str, limit: int = 200) -> str:

@@ -58,11 +58,11 @@ def amount(value: object, metric: str) -> str:
 
 
 def growth(before: object, after: object, metric: str) -> str:
-    """``1.4 ×`` for a time, ``+64 MiB`` for anything else, and nothing for verdicts."""
+    """``+40%`` for a time, ``+64 MiB`` for anything else, and nothing for verdicts."""
     if not (isinstance(before, int | float) and isinstance(after, int | float)):
         return ""
     if metric.endswith("seconds") and before > 0:
-        return f"{after / before:.2f} ×"
+        return f"{after / before - 1:+,.0%}"
     return ("+" if after >= before else "-") + amount(abs(after - before), metric)
 
 

@@ -17,7 +17,7 @@ function chart(spec) {
     picked = Math.max(0, Math.min(length - 1, index));
     drawing?.point(shown ? picked : null);
     const values = spec.series.map(({ name, values }) => `${name ? `${name} ` : ""}${amount(values[picked], spec.metric)}`);
-    fill(readout, el("b", null, values.join(" · ")), " ", spec.describe(picked));
+    fill(readout, el("b", null, values.join(", ")), " · ", spec.describe(picked));
   }
 
   plot.addEventListener("pointermove", (event) => drawing && pick(drawing.index(event.clientX - plot.getBoundingClientRect().left)));
@@ -105,6 +105,7 @@ function placeLabels(marks, x, width) {
 function drawChart(spec, width, height, length) {
   const ticks = axisTicks(spec);
   const left = 66; // the same in every chart, so that those above one another line up
+  const [scale, unit] = unitOf(Math.max(ticks.at(-1), -ticks[0]) * 0.7, spec.metric);
   const slot = (width - left) / length;
   const x = (i) => +(left + (i + 0.5) * slot).toFixed(1);
   const edge = (i) => x(i) - slot / 2;
@@ -117,7 +118,7 @@ function drawChart(spec, width, height, length) {
   const node = svg("svg", { width, height, "aria-hidden": "true" },
     ticks.map((tick) => [
       svg("path", { class: "gridline", d: `M${left} ${y(tick)}H${width}` }),
-      svg("text", { x: left - 8, y: y(tick) + 4, "text-anchor": "end" }, tick ? amount(tick, spec.metric) : "0"),
+      svg("text", { x: left - 8, y: y(tick) + 4, "text-anchor": "end" }, tick ? figure(tick / scale) + unit : "0"),
     ]),
     svg("text", { x: left, y: height - 4 }, spec.tick(0)),
     length > 1 && svg("text", { x: width, y: height - 4, "text-anchor": "end" }, spec.tick(length - 1)),
@@ -131,4 +132,13 @@ function drawChart(spec, width, height, length) {
     index: (offset) => Math.floor((offset - left) / slot),
     point: (i) => fill(cursor, i != null && rule("cursor", x(i), top)),
   };
+}
+
+/** Draws the charts that regressions.history_chart() prepared, beside their regressions. */
+function drawHistories({ histories }) {
+  for (const holder of document.querySelectorAll("[data-history]")) {
+    const { title, metric, values, runs, marks } = histories[holder.dataset.history];
+    fill(holder, chart({ title, metric, marks, untitled: true, height: 110, series: [{ values }],
+      tick: (i) => runs[i].slice(0, 10), describe: (i) => runs[i] }));
+  }
 }

@@ -35,7 +35,7 @@ const command = (text) =>
 const factList = (facts) =>
   el("dl", { class: "facts" }, facts.map(([label, value]) => [el("dt", null, label), el("dd", null, value)]));
 
-/** A finding, from what run_page.brief() says of it. */
+/** A finding, from what findings.briefs() says of it. */
 const story = (brief) =>
   el("div", { class: "story" }, el("p", null, brief.sentence), factList(brief.facts), brief.command && command(brief.command),
     brief.details && el("details", null, el("summary", null, "Traceback and output"), el("pre", { tabindex: 0 }, brief.details)));
@@ -68,12 +68,15 @@ $("#theme").addEventListener("click", () => {
   }
 });
 
+function inflate(base64) {
+  const binary = atob(base64);
+  const bytes = new Uint8Array(binary.length);
+  for (let i = 0; i < bytes.length; i++) bytes[i] = binary.charCodeAt(i);
+  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate")));
+}
+
 async function readData() {
   const { textContent, dataset } = $("#data");
   const data = JSON.parse(textContent);
-  if (dataset.encoding === "json") return data;
-  const binary = atob(data);
-  const bytes = new Uint8Array(binary.length);
-  for (let i = 0; i < bytes.length; i++) bytes[i] = binary.charCodeAt(i);
-  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"))).json();
+  return dataset.encoding === "json" ? data : inflate(data).json();
 }

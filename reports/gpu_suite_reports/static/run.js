@@ -67,14 +67,6 @@ function drawMemory({ ids, memory }) {
     el("li", null, el("b", null, signed(bytes)), el("span", null, link(at), outside && el("span", { class: "quiet" }, " outside the pool")))));
 }
 
-function drawHistories({ histories }) {
-  for (const holder of document.querySelectorAll("[data-history]")) {
-    const { title, metric, values, runs, marks } = histories[holder.dataset.history];
-    fill(holder, chart({ title, metric, marks, untitled: true, height: 110, series: [{ values }],
-      tick: (i) => runs[i].slice(0, 10), describe: (i) => runs[i] }));
-  }
-}
-
 function describeTest(data, i) {
   const { verdicts, ranks, findings, briefs, outcomes, figures, labels } = data;
   const told = $(`main [data-test="${i}"] .story`)?.cloneNode(true);

@@ -1,0 +1,75 @@
+"""One card's history as matrices, with a row for each test and a column for each night."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from gpu_suite_reports.rows import FINDINGS, VERDICTS, Frames, Row, equals, numbers
+
+ABSENT = len(VERDICTS)
+METRICS = (
+    "call_seconds",
+    "benchmark_seconds",
+    "gpu_peak_bytes",
+    "gpu_retained_bytes",
+    "host_peak_bytes",
+)
+Flags = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Nights:
+    runs: list[Row]  # oldest first
+    nodeids: list[str]
+    verdicts: NDArray[np.uint8]  # places in VERDICTS, or ABSENT
+    figures: dict[str, NDArray[np.float32]]  # NaN where nothing was measured
+
+    @classmethod
+    def of(cls, frames: Frames, runs: list[Row]) -> "Nights":
+        """The part of ``frames`` that belongs to ``runs``."""
+        run_ids = [run["run_id"] for run in runs]
+        tests, executions = frames.tests, frames.executions
+        night = _places(tests["run_id"], run_ids)
+        codes, distinct = pd.factorize(tests["nodeid"])
+        used = np.bincount(codes[night >= 0], minlength=len(distinct)) > 0
+        nodeids = sorted(distinct[used].tolist())
+        test = pd.Index(nodeids, dtype=object).get_indexer(distinct)[codes]
+        rank = _places(tests["verdict"], list(VERDICTS))
+        rows = (night >= 0) & (rank >= 0)
+        verdicts = np.full((len(nodeids), len(runs)), ABSENT, np.uint8)
+        verdicts[test[rows], night[rows]] = rank[rows]
+
+        # Like with like: one phase, and no times from under the tracer.
+        phase = "isolated" if runs[-1].get("mode") == "isolated" else "sequence"
+        night, test = _places(executions["run_id"], run_ids), _places(executions["nodeid"], nodeids)
+        alike = (night >= 0) & (test >= 0) & equals(executions, "phase", phase)
+        traced = equals(executions, "traced", True)
+        figures = {}
+        for metric in METRICS:
+            values = numbers(executions, metric)
+            rows = alike & np.isfinite(values) & ~(traced & metric.endswith("seconds"))
+            if rows.any():
+                figures[metric] = np.full(verdicts.shape, np.nan, np.float32)
+                # Of repeated executions, the least: the others hold warm-up or noise.
+                np.fmin.at(figures[metric], (test[rows], night[rows]), values[rows].astype("f4"))
+        return cls(runs, nodeids, verdicts, figures)
+
+    def having(self, *verdicts: str) -> Flags:
+        wanted = np.zeros(ABSENT + 1, dtype=bool)
+        wanted[[VERDICTS.index(verdict) for verdict in verdicts]] = True
+        return wanted[self.verdicts]
+
+    def bad(self) -> Flags:
+        return self.having(*FINDINGS)
+
+    def good(self) -> Flags:
+        """A night on which a test was skipped or absent is neither good nor bad."""
+        return self.having("passed", "xfailed")
+
+
+def _places(values: "pd.Series[str]", known: list[str]) -> NDArray[np.intp]:
+    """Each value's place in ``known``, or -1. Millions of rows hold only thousands of values."""
+    codes, distinct = pd.factorize(values)
+    return np.append(pd.Index(known, dtype=object).get_indexer(distinct), -1)[codes]
