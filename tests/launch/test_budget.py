@@ -176,7 +176,7 @@ def test_includes_defines_and_the_files_own_folder(budget):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_a_source_as_windows_saves_it(budget, encoding):
-    source = '// café\r\nextern "C" __global__ void k() {}'.encode(encoding)
+    source = '// café\r\n// more\rextern "C" __global__ void k() {}'.encode(encoding)
     assert column(budget({"k.cu": source}, "k.cu")[1], "fits") == {"k": True}
 
 

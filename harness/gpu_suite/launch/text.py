@@ -25,7 +25,8 @@ def guess_encoding(head: bytes) -> str:
 
 
 def decode(data: bytes) -> str:
-    return data.decode(guess_encoding(data), errors="replace")
+    """With plain line ends: to the compiler, a lone CR does not end a comment."""
+    return re.sub(r"\r\n?", "\n", data.decode(guess_encoding(data), errors="replace"))
 
 
 def printable(text: str) -> str:
