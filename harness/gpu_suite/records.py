@@ -59,6 +59,7 @@ class Entry(TypedDict):
     holders: NotRequired[list[Holder]]  # for "amount": the largest first
     notes: NotRequired[list[str]]
     resume: NotRequired[str]  # the command that continues an unfinished search
+    lane: NotRequired[int]  # the xdist worker that ran it
     quarantined: NotRequired[str]  # the reason; present only on a quarantined test
     details: NotRequired[str]  # the traceback and captured output of a failure
 

@@ -1,0 +1,115 @@
+"""Picks from a pytest command line the options that bear on whether a test fails."""
+
+import os
+import shlex
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import pytest
+
+from gpu_suite.trials.matching import relative
+
+# Options, by `dest`, that choose tests, stop early or spread the run. They would spoil a replay.
+_STEERING = frozenset(
+    "keyword deselect ignore ignore_glob pyargs lf failedfirst newfirst last_failed_no_failures "
+    "stepwise stepwise_skip stepwise_reset maxfail numprocesses maxprocesses dist distload tx px "
+    "maxworkerrestart rsyncdir rsyncignore file_or_dir gpu_suite".split()
+)
+# Options that only shape what is printed or written.
+_COSMETIC = frozenset(
+    "verbose reportchars tbstyle color code_highlight durations durations_min no_header no_summary "
+    "showlocals fulltrace showcapture disable_warnings xmlpath junitprefix htmlpath "
+    "self_contained_html basetemp cacheclear log_file report_log json_report json_report_file "
+    "no_cov benchmark_json benchmark_save benchmark_autosave randomly_seed".split()
+)
+_COSMETIC_FAMILIES = ("gpu_", "cov_")
+
+
+class Argument(NamedTuple):
+    dest: str
+    words: tuple[str, ...]
+
+
+def _actions(config: pytest.Config) -> dict[str, Any]:
+    parser: Any = config._parser
+    argparser = getattr(parser, "optparser", None) or parser._getparser()
+    return dict(argparser._option_string_actions)
+
+
+def _expanded(words: Sequence[str], directory: str) -> Iterator[str]:
+    for word in words:
+        try:
+            if not word.startswith("@"):
+                raise OSError
+            with open(os.path.join(directory, word[1:]), errors="replace") as file:
+                yield from _expanded(file.read().splitlines(), directory)
+        except OSError:
+            yield word
+
+
+def parse(config: pytest.Config, given: Sequence[str]) -> list[Argument]:
+    actions = _actions(config)
+    words = list(_expanded(given, str(config.invocation_params.dir)))[::-1]
+    arguments = []
+    while words:
+        word = words.pop()
+        if word == "--":
+            return arguments + [Argument("file_or_dir", (rest,)) for rest in words[::-1]]
+        long = word.startswith("--") or word in actions
+        name = word.partition("=")[0] if long else word[:2]
+        if (action := actions.get(name)) is None:
+            arguments.append(Argument("" if word.startswith("-") else "file_or_dir", (word,)))
+            continue
+        taken = [word]
+        if action.nargs == 0 and word != name and not long:  # switches run together: -xvs
+            taken = [name]
+            words.append("-" + word[2:])
+        elif action.nargs != 0 and word == name:
+            most = len(words) if action.nargs in ("*", "+") else 1
+            most = action.nargs if isinstance(action.nargs, int) else most
+            while words and len(taken) <= most and not _is_option(words[-1]):
+                taken.append(words.pop())
+        arguments.append(Argument(action.dest, tuple(taken)))
+    return arguments
+
+
+def _is_option(word: str) -> bool:
+    return word.startswith("-") and " " not in word and not word[1:2].isdigit()
+
+
+def _kept(arguments: Sequence[Argument]) -> list[str]:
+    return [
+        word
+        for dest, words in arguments
+        if dest not in _STEERING | _COSMETIC and not dest.startswith(_COSMETIC_FAMILIES)
+        for word in words
+    ]
+
+
+def that_matter(config: pytest.Config) -> list[str]:
+    """Options for a command that runs exactly the ids after them, in that order, as this run did."""
+    options = _kept(parse(config, [os.fspath(word) for word in config.invocation_params.args]))
+    configured = parse(config, config.getini("addopts"))
+    if any(dest in _STEERING - {"ignore", "ignore_glob"} for dest, _ in configured):
+        options += ["-o", "addopts=" + shlex.join(_kept(configured))]
+    if config.getini("gpu_suite"):
+        options += ["-o", "gpu_suite=false"]
+    inherited = {dest for dest, _ in parse(config, shlex.split(os.getenv("PYTEST_ADDOPTS", "")))}
+    options += ["-n0"] * ("numprocesses" in inherited) + ["--maxfail=0"] * ("maxfail" in inherited)
+    if isinstance(seed := config.getoption("randomly_seed", None), int):
+        options += [f"--randomly-seed={seed}", "--randomly-dont-reorganize"]
+    return options
+
+
+def selection(config: pytest.Config) -> str:
+    """Paths and filters, as text that is equal for runs that mean the same tests."""
+    words = list(config.args) if config.args_source.name == "ARGS" else []
+    for flag, dest in (("-k", "keyword"), ("-m", "markexpr"), ("--deselect", "deselect")):
+        value = config.getoption(dest, None)
+        for part in [value] if isinstance(value, str) else value or ():
+            words += [flag, part] if part else []
+    for path in (*(config.getoption("ignore") or ()), *(config.getoption("ignore_glob") or ())):
+        words += ["--ignore", str(path)]
+    words += [f"--{dest}" for dest in ("lf", "stepwise") if config.getoption(dest, False)]
+    start = relative(config.invocation_params.dir, str(config.rootpath))
+    return shlex.join(words if start == "." else [f"{start}:", *words])

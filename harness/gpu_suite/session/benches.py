@@ -1,0 +1,235 @@
+"""Answers an inquiry's questions with real trials."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from gpu_suite.diagnosis.inquiry import ALONE, Count
+from gpu_suite.diagnosis.search import Steps
+from gpu_suite.session.lab import Job, Lab
+from gpu_suite.session.seats import Seat
+from gpu_suite.session.states import Upset
+from gpu_suite.session.suite import Stretch, Test, Turn
+from gpu_suite.trials.model import Execution, Failure, TrialResult
+
+_HANG_SECONDS = 2.0  # on top of five times what the test takes when it does not hang
+
+
+def replay_limit(lab: Lab, test: Test) -> float | None:
+    """Each replay of a hang lasts as long as its limit, so that has to be short."""
+    turn, alone = test.failing_turn, test.alone
+    failure = turn.execution.failure if turn else alone and alone.failure
+    healthy = [run.row.get("seconds") or 0 for run in test.executions if run.failure is None]
+    if failure is None or failure.error["kind"] != "timeout" or not healthy:
+        return lab.limit_for(test)
+    limit = round(_HANG_SECONDS + 5 * max(healthy), 1)
+    return min(limit, lab.settings.timeout or limit)
+
+
+@dataclass(eq=False)
+class Subject:
+    """A test whose outcome in the sequence differed from its outcome alone."""
+
+    turn: Turn
+    failure: Failure
+    brittle: bool
+    after: Count = field(default_factory=Count)  # in confirmations that it shared with another
+    alone: Count = field(default_factory=Count)
+
+    @property
+    def test(self) -> Test:
+        return self.turn.test
+
+    def shows(self, execution: Execution | None, steps: Steps) -> bool:
+        if execution is None or not execution.ran or execution.outcome == "skipped":
+            return False
+        if self.brittle:
+            return not execution.failed
+        # After other tests only the same failure counts. Alone, any failure spoils the premise.
+        same = execution.failure and execution.failure.signature == self.failure.signature
+        return execution.failed and (bool(same) or steps == ALONE)
+
+
+def execution_of(result: TrialResult, job: Job, test: Test) -> Execution | None:
+    """None if the worker was lost before it got there."""
+    index = len(job.tests) - 1 - job.tests[::-1].index(test)
+    return result.executions[index] if index < len(result.executions) else None
+
+
+class _Bench:
+    def __init__(self, lab: Lab, deadline: float | None, width: int) -> None:
+        self._lab = lab
+        self._deadline = deadline
+        self._width = width
+
+    def job(self, steps: Steps, **fields: object) -> Job:
+        raise NotImplementedError
+
+    def _shows(self, steps: Steps, job: Job, result: TrialResult) -> bool:
+        raise NotImplementedError
+
+    def lift_deadline(self) -> None:
+        self._deadline = None
+
+    def explore(self, sets: Sequence[Steps]) -> list[bool]:
+        jobs = [self.job(steps) for steps in sets]
+        results = self._lab.results("diagnosis", jobs, self._width, self._deadline)
+        return list(map(self._shows, sets, jobs, results))
+
+    def replay(self, sets: Sequence[Steps], confirming: bool = False) -> Iterator[bool]:
+        for number, steps in enumerate(sets):
+            job = self.job(steps, start="fresh")
+            yield self._shows(steps, job, self._quietly(job, len(sets) - number))
+
+    def _quietly(self, job: Job, to_come: int) -> TrialResult:
+        self._lab.expect(job, to_come)
+        return self._lab.results("diagnosis", [job], 1, self._deadline)[0]
+
+
+class StateBench(_Bench):
+    """Its one step is the state."""
+
+    def __init__(self, lab: Lab, deadline: float | None, upset: Upset) -> None:
+        super().__init__(lab, deadline, 1)
+        self._upset = upset
+        self.shown: Execution | None = None  # its last failure alone
+
+    def job(self, steps: Steps, **fields: object) -> Job:
+        test, state, seat, _ = self._upset
+        return self._lab.job([test], (), seat, state if steps else None, exact=True, **fields)
+
+    def _shows(self, steps: Steps, job: Job, result: TrialResult) -> bool:
+        execution = execution_of(result, job, self._upset.test)
+        if execution is None or execution.failure is None or not execution.failed:
+            return False
+        first = self._upset.execution.failure
+        assert first is not None
+        if steps and execution.failure.signature != first.signature:
+            return False
+        self.shown = execution
+        return True
+
+
+class OrderBench(_Bench):
+    """Its steps are the other files' imports, and then the tests that ran before the subject."""
+
+    def __init__(
+        self,
+        lab: Lab,
+        deadline: float | None,
+        width: int,
+        subject: Subject,
+        others: Sequence[Subject],
+        order_replays: dict[Stretch, list[TrialResult]],
+        undone: Callable[[Subject, Test], bool],
+    ) -> None:
+        super().__init__(lab, deadline, width)
+        self.subject = subject
+        self.seat: Seat = subject.turn.stretch.seat
+        self.files = [path for path in lab.files.rank if path != subject.test.ref.path]
+        self.turns = subject.turn.earlier
+        self.companions: list[Subject] = []
+        self._others = others
+        self._undone = undone
+        self._order_replays = order_replays
+        self._orders_used = 0
+
+    def tests(self, steps: Steps) -> list[Test]:
+        return [turn.test for turn in self.turns_of(steps)]
+
+    def turns_of(self, steps: Steps) -> list[Turn]:
+        return [self.turns[step - len(self.files)] for step in steps if step >= len(self.files)]
+
+    def imports(self, steps: Steps) -> list[str]:
+        return [self.files[step] for step in steps if step < len(self.files)]
+
+    def job(self, steps: Steps, then: Sequence[Subject] = (), **fields: object) -> Job:
+        tests = [*self.tests(steps), *(subject.test for subject in then or [self.subject])]
+        imports = self.imports(steps)
+        whole = bool(imports) and len(imports) == len(self.files)
+        limits = {test.ref: limit for test in tests if (limit := replay_limit(self._lab, test))}
+        also = None if whole else imports
+        return self._lab.job(tests, also, self.seat, limits=limits, shared=whole, **fields)
+
+    def _shows(self, steps: Steps, job: Job, result: TrialResult) -> bool:
+        return self.subject.shows(execution_of(result, job, self.subject.test), steps)
+
+    def replay(self, sets: Sequence[Steps], confirming: bool = False) -> Iterator[bool]:
+        everything = len(self.files) + len(self.turns)
+        if confirming:
+            self._recruit(max(sets, key=len))
+        for number, steps in enumerate(sets):
+            to_come = len(sets) - number
+            if not confirming and steps and len(steps) == everything:
+                yield self._whole_order(to_come)
+                continue
+            company = self.companions if confirming else []
+            job = self.job(steps, [self.subject, *company], start="fresh")
+            result = self._quietly(job, to_come)
+            for other in company:
+                execution = execution_of(result, job, other.test)
+                if execution is not None and execution.ran:
+                    (other.after if steps else other.alone).add(other.shows(execution, steps))
+            yield self._shows(steps, job, result)
+
+    def _whole_order(self, to_come: int) -> bool:
+        """A replay of the order serves every subject in it."""
+        stretch, position = self.subject.turn.stretch, self.subject.turn.position
+        replays = self._order_replays.setdefault(stretch, [])
+        if self._orders_used == len(replays):
+            near = [other.turn.position for other in self._others if other.turn.stretch is stretch]
+            tests = [turn.test for turn in stretch.turns[: max([position, *near]) + 1]]
+            limits = {test.ref: limit for test in tests if (limit := replay_limit(self._lab, test))}
+            job = self._lab.job(tests, None, self.seat, limits=limits, start="fresh")
+            replays.append(self._quietly(job, min(to_come, 2)))
+        executions = replays[self._orders_used].executions
+        self._orders_used += 1
+        return self.subject.shows(next(iter(executions[position:]), None), (0,))
+
+    def _recruit(self, cause: Steps) -> None:
+        """Find the other subjects that this one step breaks, so that they share its trials."""
+        self.companions = []
+        if len(cause) != 1 or self.subject.turn.execution.fatal:
+            return
+        pool = [other for other in self._others if self._could_share(other, cause)]
+        pool = self._showing(cause, pool)
+        for test in self.tests(cause):
+            # For one of them, importing the test's file may be enough.
+            if test.ref.path in self.files:
+                weaker = (self.files.index(test.ref.path),)
+                strangers = [other for other in pool if other.test.ref.path != test.ref.path]
+                explained = self._showing(weaker, strangers)
+                pool = [other for other in pool if other not in explained]
+        for steps in (cause, ALONE):  # together they must do what each did on its own
+            if pool:
+                job = self.job(steps, [self.subject, *pool])
+                (result,) = self._lab.results("diagnosis", [job], 1, self._deadline)
+                agree = [
+                    other
+                    for other in (self.subject, *pool)
+                    if other.shows(execution_of(result, job, other.test), steps) == bool(steps)
+                ]
+                pool = agree[1:] if self.subject in agree else []
+        for other in pool:
+            other.after, other.alone = Count(), Count()
+        self.companions = pool
+
+    def _could_share(self, other: Subject, cause: Steps) -> bool:
+        if other.brittle != self.subject.brittle or other.turn.execution.fatal:
+            return False
+        if other.test.alone is not None and other.test.alone.fatal:
+            return False
+        for turn in self.turns_of(cause):
+            if turn.stretch is not other.turn.stretch or turn.position >= other.turn.position:
+                return False
+            if self._undone(other, turn.test):
+                return False
+        return other.test.ref.path not in self.imports(cause)
+
+    def _showing(self, steps: Steps, subjects: Sequence[Subject]) -> list[Subject]:
+        jobs = [self.job(steps, [subject]) for subject in subjects]
+        results = self._lab.results("diagnosis", jobs, self._width, self._deadline)
+        return [
+            subject
+            for subject, job, result in zip(subjects, jobs, results, strict=True)
+            if subject.shows(execution_of(result, job, subject.test), steps)
+        ]

@@ -1,0 +1,130 @@
+"""Replays that add detail to a verdict: what changed, which kernel, which line. None alters it."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+
+from gpu_suite.device import sanitizer, trace
+from gpu_suite.diagnosis import suspects
+from gpu_suite.diagnosis.search import Steps
+from gpu_suite.launch.catalogue import from_code
+from gpu_suite.records import Change
+from gpu_suite.session.benches import OrderBench, execution_of
+from gpu_suite.session.lab import Job, Lab
+from gpu_suite.session.suite import Test
+from gpu_suite.sizes import format_size
+from gpu_suite.trials.model import Execution
+
+OUTSIDE = (
+    "It failed alone only after the suite ran, so the cause may be outside the process, such as a "
+    "file or a kernel cache. Nothing was deleted to find out."
+)
+_NOT_A_KERNEL = ("exception", "timeout", "limit", "overrun", "init", "device-busy")
+
+
+def trace_of(execution: Execution) -> suspects.Trace:
+    row = execution.row
+    retained = (row.get("gpu_retained_bytes") or 0) + (row.get("gpu_local_bytes") or 0) * any(
+        "stack" in change["what"] for change in execution.changes
+    )
+    return suspects.Trace(execution.changes, max(retained or execution.host_grown, 0))
+
+
+def changed_by(lab: Lab, bench: OrderBench, cause: Steps) -> list[Change]:
+    """What the culprits leave different, from a replay that looks harder than the sequence did."""
+    turns = bench.turns_of(cause)
+    job = bench.job(cause, watch="deep", probes=True)
+    job = replace(job, tests=job.tests[: len(turns)])
+    job.trial = replace(job.trial, tests=job.trial.tests[: len(turns)])
+    (result,) = lab.results("diagnosis", [job])
+    steps: list[Sequence[Change]] = [
+        result.import_changes.get(path, []) for path in bench.imports(cause)
+    ]
+    changed = suspects.net_changes([*steps, *(run.changes for run in result.executions)])
+    # A culprit that works only some of the time may have done nothing in that one replay.
+    changed = changed or suspects.net_changes([turn.execution.changes for turn in turns])
+    kept = sum(run.row.get("gpu_retained_bytes") or 0 for run in result.executions)
+    if kept >= suspects.NOTABLE_BYTES:
+        changed.append({"what": "gpu:retained-memory", "before": "0 B", "after": format_size(kept)})
+    return changed
+
+
+def look_outside(lab: Lab, test: Test, tests: Sequence[Test]) -> None:
+    """A test that fails everywhere may do so because of a file that an earlier one left."""
+    turn, entry = test.failing_turn, test.entry
+    if turn is None or entry is None or turn.execution.failure is None:
+        return
+    written: dict[str, tuple[Test, Change]] = {}
+    for other in tests:
+        if other is test:
+            break
+        for change in other.turns[0].execution.changes if other.turns else ():
+            if change["what"].startswith("file:"):
+                written[change["what"].removeprefix("file:")] = other, change
+    if not written:
+        return
+    job = lab.job([test], (), turn.stretch.seat, watch="deep", limit=lab.limit_for(test))
+    (result,) = lab.results("diagnosis", [job])
+    read = {path for run in result.executions for path in run.files_read}
+    text = turn.execution.failure.details
+    leads = [lead for path, lead in written.items() if path in read or os.path.basename(path) in text]
+    if leads:
+        entry.update({"cause": "outside", "summary": OUTSIDE})
+        entry["suspects"] = list(dict.fromkeys(other.nodeid for other, _ in leads))
+        entry["changed"] = [change for _, change in leads]
+    else:
+        test.note(f"Earlier tests left files behind, such as {next(iter(written))}.")
+
+
+def name_kernel(lab: Lab, test: Test, job: Job) -> None:
+    """Replay with blocking launches and a trace: the kernel in a message is often only a witness."""
+    assert test.entry is not None and test.entry["error"] is not None
+    error = test.entry["error"]
+    if error["kind"] in _NOT_A_KERNEL or (job.seat or lab.seats[0]).card is None:
+        return
+    if error["kind"] == "out-of-memory" and error["code"] is None:
+        return
+    environ = {"CUDA_LAUNCH_BLOCKING": "1"}
+    job.trial = replace(job.trial, trace=True, probes=True, environ=environ, start="fresh")
+    (result,) = lab.results("diagnosis", [job])
+    execution = execution_of(result, job, test)
+    if execution is None or execution.failure is None:
+        return
+    blocked = execution.failure.error
+    if blocked["kind"] == error["kind"] and (line := blocked.get("source")):
+        if (reported := error.get("source")) and reported != line:
+            test.note(f"With blocking launches the error moves from {reported} to {line}.")
+        error["source"] = line
+    culprit = execution.trace and execution.trace["culprit"]
+    if not culprit:
+        if error["kernel"] is None and error["kind"] != "crash" and (hint := trace.missing()):
+            test.note(f"The kernel is not known. {hint}")
+        return
+    if error["kernel"] is not None and error["kernel"] not in culprit["kernel"]:
+        test.note(f"{error['kernel']} only reported the error; {culprit['kernel']} caused it.")
+    if error["kind"] == "crash" and culprit["code"] is not None:
+        error.update(from_code(culprit["code"], error["message"]))
+    error.update({"kernel": culprit["kernel"], "witness": False})
+    if culprit["detail"]:
+        error["detail"] = culprit["detail"]
+
+
+def sanitize(lab: Lab, test: Test, job: Job) -> None:
+    assert test.entry is not None and test.entry["error"] is not None
+    seat = job.seat or lab.seats[0]
+    if reason := "needs a GPU, found none" if seat.card is None else sanitizer.missing():
+        lab.skip("--gpu-sanitize", reason)
+        return
+    job.trial = replace(job.trial, sanitize=True, trace=False, start="plain", environ={}, limits={})
+    (result,) = lab.results("diagnosis", [job])
+    if result.sanitizer_refusal is not None:
+        lab.skip("--gpu-sanitize", result.sanitizer_refusal)
+    elif (found := result.sanitizer_error) is None:
+        test.note("compute-sanitizer found no bad memory access.")
+    else:
+        error = test.entry["error"]
+        error.update({"kernel": found["kernel"] or error["kernel"], "witness": False})
+        for key in ("source", "detail"):
+            if key in found:
+                error[key] = found[key]
+        test.note(f"compute-sanitizer: {found['message']}")

@@ -1,0 +1,91 @@
+"""Shows what the harness is doing while verdicts are not final and pytest has nothing to print."""
+
+import sys
+import time
+from typing import Any
+
+import pytest
+
+from gpu_suite.commands.common import count, inert
+
+_LOG_EVERY = 15.0  # seconds between lines, where a line cannot be rewritten
+_WORTH_SAYING = 10.0
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+class Progress:
+    def __init__(self, config: pytest.Config) -> None:
+        self._reporter: Any = config.pluginmanager.get_plugin("terminalreporter")
+        self._quiet = self._reporter is None or config.getoption("verbose", 0) < -1
+        self._rewrites = not self._quiet and bool(self._reporter.isatty)
+        self._phase = ""
+        self._total = self._done = self._failed = 0
+        self._counting = False
+        self._started = self._drawn = 0.0
+        self._width = 0
+
+    def say(self, text: str) -> None:
+        if not self._quiet:
+            self.clear()
+            if self._reporter._tw.width_of_current_line:
+                self._reporter._tw.line()
+            self._reporter.currentfspath = None
+            self._reporter._tw.line(inert(f"gpu-suite: {text}"), light=True)
+            self._reporter._tw.flush()
+
+    def begin(
+        self, phase: str, total: int, how: str = "", seconds: float = 0, counting: bool = True
+    ) -> None:
+        """`counting` is off where pytest's own dots show the progress."""
+        self._phase, self._total, self._counting = phase, total, counting and not self._quiet
+        self._done = self._failed = 0
+        self._started = self._drawn = time.monotonic()
+        self.say(f"{phase}: {count(total, 'test')}{how}{self.about(seconds)}")
+
+    @staticmethod
+    def about(seconds: float) -> str:
+        return f", about {duration(seconds)}" if seconds >= _WORTH_SAYING else ""
+
+    def step(self, failed: bool) -> None:
+        self._done += 1
+        self._failed += failed
+        now = time.monotonic()
+        if not self._counting or now - self._drawn < (0.1 if self._rewrites else _LOG_EVERY):
+            return
+        self._drawn = now
+        left = (now - self._started) / self._done * max(0, self._total - self._done)
+        text = f"{self._phase}: {self._done:,}/{self._total:,}"
+        text += f", failing: {self._failed:,}" if self._failed else ""
+        text += f"{self.about(left)} to go" if self.about(left) else ""
+        if self._rewrites:
+            self.clear()
+            self._raw(line := f"gpu-suite: {text}")
+            self._width = len(line)
+        else:
+            self.say(text)
+
+    def clear(self) -> None:
+        if self._width:
+            self._raw("\r" + " " * self._width + "\r")
+            self._width = 0
+
+    def _raw(self, text: str) -> None:
+        self._reporter._tw._file.write(text)
+        self._reporter._tw.flush()
+
+    def echo(self, stream: str, data: bytes) -> None:
+        """Pass on what a test wrote past pytest's capture, as with `-s`."""
+        self.clear()
+        if self._reporter is not None:
+            self._reporter._tw.flush()
+        target = sys.stdout if stream == "out" else sys.stderr
+        if hasattr(target, "buffer"):
+            target.buffer.write(data)
+        else:
+            target.write(data.decode(errors="replace"))
+        target.flush()

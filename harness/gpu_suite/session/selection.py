@@ -1,0 +1,58 @@
+"""Which tests this run takes, and in what order."""
+
+import random
+from collections.abc import Sequence
+
+import pytest
+
+from gpu_suite.bisecting.orders import near_matches, read_ids
+from gpu_suite.errors import BadInput
+from gpu_suite.session.settings import Settings
+from gpu_suite.trials.matching import relative
+
+
+def unknown_id(nodeid: str, known: Sequence[str]) -> str:
+    near = near_matches(nodeid, known)
+    hint = "".join(f"\n  did you mean {match}" for match in near)
+    return f"no collected test has the id {nodeid}{hint}"
+
+
+def by_any_id(items: Sequence[pytest.Item], directory: str) -> dict[str, pytest.Item]:
+    """People give ids as pytest reports them, or as they would type them from where they are."""
+    found = {}
+    for item in items:
+        found[f"{relative(item.path, directory)}::{item.nodeid.partition('::')[2]}"] = item
+    return found | {item.nodeid: item for item in items}
+
+
+def _shuffled(items: list[pytest.Item], seed: int) -> list[pytest.Item]:
+    """Modules and classes stay together, or their fixtures would be set up again and again."""
+    ranks: dict[str, float] = {}
+
+    def rank(node: pytest.Item | pytest.Collector) -> float:
+        # From the id alone, so that a part of the suite keeps its order under the same seed.
+        if node.nodeid not in ranks:
+            ranks[node.nodeid] = random.Random(ascii((seed, node.nodeid))).random()
+        return ranks[node.nodeid]
+
+    return sorted(items, key=lambda item: [rank(node) for node in item.listchain()])
+
+
+def arrange(
+    items: list[pytest.Item], deselected: Sequence[pytest.Item], settings: Settings, directory: str
+) -> list[pytest.Item]:
+    if settings.order == "reverse":
+        return items[::-1]
+    if settings.seed is not None:
+        return _shuffled(items, settings.seed)
+    if settings.order_file is None:
+        return items
+    selected, filtered = by_any_id(items, directory), by_any_id(deselected, directory)
+    nodeids = read_ids(settings.order_file)
+    if not nodeids:
+        raise BadInput(f"--gpu-order: {settings.order_file} lists no test")
+    for nodeid in nodeids:
+        if nodeid not in selected and nodeid not in filtered:
+            problem = unknown_id(nodeid, [item.nodeid for item in items])
+            raise BadInput(f"--gpu-order @{settings.order_file}: {problem}")
+    return list({id(selected[name]): selected[name] for name in nodeids if name in selected}.values())

@@ -1,0 +1,113 @@
+"""Messages between the main process and a worker: tuples of plain data over a socket pair.
+
+Everything used here is bound at import, because tests patch `socket`, `json` and `os` freely.
+"""
+
+import os
+from _socket import socket as raw_socket
+from marshal import dumps, loads
+from struct import Struct
+from typing import Any
+
+_LENGTH = Struct("<Q")
+_DESCRIPTOR = Struct("i")
+_SIMPLE = (str, int, float, bool, bytes, type(None))
+
+Message = tuple[Any, ...]
+
+
+class Closed(Exception):
+    """The other side has gone."""
+
+
+def plain(value: Any) -> Any:
+    """Reduce a value to exact built-in types. What has no such form becomes its text."""
+    if type(value) in _SIMPLE:
+        return value
+    if isinstance(value, dict):
+        return {plain(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [plain(item) for item in value]
+    if isinstance(value, tuple):
+        return tuple(plain(item) for item in value)
+    if isinstance(value, float):
+        return float(value)
+    try:
+        return "".join(str(value))
+    except Exception:
+        return f"<{type(value).__name__}>"
+
+
+def pack(value: Any) -> bytes:
+    try:
+        return dumps(value)
+    except ValueError:
+        return dumps(plain(value))
+
+
+def unpack(data: bytes) -> Any:
+    return loads(data)
+
+
+class Channel:
+    def __init__(self, descriptor: int) -> None:
+        self._socket = raw_socket(fileno=descriptor)
+        self._socket.setblocking(True)
+        self._pending = bytearray()
+
+    def fileno(self) -> int:
+        return self._socket.fileno()
+
+    def close(self) -> None:
+        self._socket.close()
+
+    def send(self, *message: Any) -> None:
+        data = pack(message)
+        try:
+            self._socket.settimeout(None)
+            self._socket.sendall(_LENGTH.pack(len(data)) + data)
+        except OSError as error:
+            raise Closed from error
+
+    def receive(self, timeout: float | None = None) -> Message:
+        """The next message. After a TimeoutError the call can be repeated and nothing is lost."""
+        try:
+            self._socket.settimeout(timeout)
+            self._fill(_LENGTH.size)
+            self._fill(_LENGTH.size + _LENGTH.unpack_from(self._pending)[0])
+        except TimeoutError:
+            raise
+        except OSError as error:
+            raise Closed from error
+        message: Message = loads(self._pending[_LENGTH.size :])
+        self._pending.clear()
+        return message
+
+    def _fill(self, size: int) -> None:
+        # Never read ahead: the next byte may be the one that carries a descriptor.
+        while len(self._pending) < size:
+            data = self._socket.recv(min(size - len(self._pending), 1 << 20))
+            if not data:
+                raise Closed
+            self._pending += data
+
+    def send_descriptor(self, descriptor: int) -> None:
+        from _socket import SCM_RIGHTS, SOL_SOCKET
+
+        try:
+            self._socket.sendmsg([b"."], [(SOL_SOCKET, SCM_RIGHTS, _DESCRIPTOR.pack(descriptor))])
+        except OSError as error:
+            raise Closed from error
+
+    def receive_descriptor(self) -> int:
+        from _socket import CMSG_SPACE
+
+        _, extras, _, _ = self._socket.recvmsg(1, CMSG_SPACE(_DESCRIPTOR.size))
+        if not extras:
+            raise Closed
+        return int(_DESCRIPTOR.unpack_from(extras[0][2])[0])
+
+    def become(self, descriptor: int) -> None:
+        """Talk through `descriptor` from now on, as a forked child must."""
+        os.dup2(descriptor, self.fileno(), inheritable=False)
+        os.close(descriptor)

@@ -1,0 +1,106 @@
+"""Whether a worker can serve as a template, and the fork itself. POSIX only."""
+
+import atexit
+import gc
+import os
+import random
+import stat
+import sys
+import threading
+import warnings
+from contextlib import suppress
+
+import pytest
+
+from gpu_suite.device.context import cuda_started
+
+_TASKS = "/proc/self/task"
+_DESCRIPTORS = "/proc/self/fd"
+# Threads that a child does without: jemalloc's (in pyarrow) and rerunfailures' idle listener.
+_HARMLESS_THREAD_NAMES = ("jemalloc_bg_thd",)
+_HARMLESS_THREAD_MODULES = ("pytest_rerunfailures",)
+
+
+def available() -> bool:
+    """Without /proc nothing tells whether a fork is safe."""
+    return hasattr(os, "fork") and os.path.isdir(_TASKS)
+
+
+def _fork() -> int:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)
+        return os.fork()
+
+
+def fork() -> int:
+    """Fork a child that differs from its template as little as it can."""
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(Exception):
+            stream.flush()
+    gc.freeze()  # or a child's first collection would copy every page
+    seeded = random.getstate()
+    pid = _fork()
+    if pid == 0:
+        os.setsid()
+        atexit._clear()  # what the template set up is the template's to clean up
+        random.setstate(seeded)  # Python reseeds a child, which would undo a conftest's seed
+    return pid
+
+
+def reseed() -> None:
+    """Before any user code has run, a child can be as random as a new interpreter."""
+    random.seed()
+    if (numpy_random := sys.modules.get("numpy.random")) is not None:
+        numpy_random.seed()
+
+
+def _threads() -> set[int]:
+    harmless = {
+        thread.native_id
+        for thread in threading.enumerate()
+        if getattr(getattr(thread, "_target", None), "__module__", "") in _HARMLESS_THREAD_MODULES
+    }
+    found = set()
+    for task in os.listdir(_TASKS):
+        with suppress(OSError), open(f"{_TASKS}/{task}/comm") as name:
+            if name.read().strip() not in _HARMLESS_THREAD_NAMES:
+                found.add(int(task))
+    return found - harmless - {threading.get_native_id()}
+
+
+def _open_files() -> dict[tuple[int, int], str]:
+    files = {}
+    for name in os.listdir(_DESCRIPTORS):
+        with suppress(OSError):
+            status = os.fstat(int(name))
+            if not stat.S_ISCHR(status.st_mode):  # /dev/null and the like have no offset
+                files[status.st_dev, status.st_ino] = os.readlink(f"{_DESCRIPTORS}/{name}")
+    return files
+
+
+class Safety:
+    """Compares the process with what it was before the user's code ran."""
+
+    def __init__(self) -> None:
+        self._threads = _threads()
+        self._files = set(_open_files())
+
+    def objection(self, config: pytest.Config, own_folder: str, channel: int) -> str | None:
+        """Why a forked child might not behave like this process, if there is a reason."""
+        if cuda_started():
+            return "CUDA was started"
+        if _threads() - self._threads:
+            # OpenBLAS stops its pool whenever the process forks. What outlives a fork counts.
+            if (pid := _fork()) == 0:
+                os._exit(0)
+            os.waitpid(pid, 0)
+            if _threads() - self._threads:
+                return "a thread was started"
+        harmless = [channel]
+        if (listener := getattr(getattr(config, "failures_db", None), "sock", None)) is not None:
+            harmless.append(listener.fileno())
+        known = self._files | {(status.st_dev, status.st_ino) for status in map(os.fstat, harmless)}
+        for identity, name in _open_files().items():
+            if identity not in known and not name.startswith(own_folder):
+                return f"{name} was left open"
+        return None

@@ -1,0 +1,87 @@
+"""Keeps a worker's pytest from writing what only the main process should.
+
+A worker is otherwise plain pytest. In particular it has no `workerinput` unless xdist was asked
+for, because conftests and plugins behave differently when they see one.
+"""
+
+import os
+from contextlib import suppress
+from typing import Any
+
+import pytest
+
+# Options of pytest and of common plugins, and their values in a worker.
+_OFF: dict[str, Any] = {
+    "gpu_suite": False,
+    "maxfail": 0,
+    "cacheclear": False,
+    "stepwise": False,
+    "stepwise_skip": False,
+    "stepwise_reset": False,
+    "xmlpath": None,
+    "pastebin": None,
+    "debug": None,
+    "no_summary": True,
+    "numprocesses": None,
+    "dist": "no",
+    "distload": False,
+    "tx": [],
+    "cov_append": True,
+    "htmlpath": None,
+    "json_report": False,
+    "report_log": None,
+    "log_file_mode": "a",
+}
+_OFF_UNLESS_LIVE: dict[str, Any] = {
+    "log_file": os.devnull,
+    "benchmark_save": None,
+    "benchmark_autosave": None,
+    "benchmark_json": None,
+}
+
+
+def options(live: bool, own_files: bool) -> dict[str, Any]:
+    chosen = _OFF if live else _OFF | _OFF_UNLESS_LIVE
+    return chosen | {"lf": False, "failedfirst": False, "pyargs": False} if own_files else chosen
+
+
+def override(namespace: object, values: dict[str, Any]) -> None:
+    for name, value in values.items():
+        if hasattr(namespace, name):
+            setattr(namespace, name, value)
+
+
+class _Nowhere:
+    encoding = "utf-8"
+
+    def write(self, text: str) -> None: ...
+
+    def flush(self) -> None: ...
+
+    def isatty(self) -> bool:
+        return False
+
+
+def mute(config: pytest.Config) -> None:
+    """Call once pytest is configured."""
+    reporter: Any = config.pluginmanager.get_plugin("terminalreporter")
+    if reporter is not None:
+        reporter._tw._file = _Nowhere()  # unregistering it would break assertion diffs
+    spare_cache(config)
+
+
+def spare_cache(config: pytest.Config) -> None:
+    """`--lf` must remember what the main process reported, not what this one saw."""
+    cache: Any = getattr(config, "cache", None)
+    if cache is not None:
+        store = cache.set
+        cache.set = lambda key, value: None if key.startswith("cache/") else store(key, value)
+
+
+def save_coverage(config: pytest.Config) -> None:
+    """Leave this process's lines in a file of their own, for the main process to combine."""
+    controller = getattr(config.pluginmanager.get_plugin("_cov"), "cov_controller", None)
+    if controller is not None:
+        with suppress(Exception):
+            controller.cov.stop()
+            controller.cov.save()
