@@ -88,6 +88,8 @@ class Results:
         if not runs:
             raise LookupError(f"the frames hold no run {run_id!r}")
         tests = of_run(frames.tests, run_id)
+        if not runs[0].get("complete", True):
+            tests = _with_unjudged(tests, of_run(frames.executions, run_id))
         verdicts = column(tests, "verdict")
         seen = Counter(verdicts)
         return cls(
@@ -100,3 +102,19 @@ class Results:
     @property
     def quarantined(self) -> int:
         return sum("quarantined" in entry for entry in self.findings)
+
+
+def _with_unjudged(tests: pd.DataFrame, executions: pd.DataFrame) -> pd.DataFrame:
+    """A killed run has executions of tests that got no verdict. What they showed still counts."""
+    failed = set(column(executions[equals(executions, "outcome", "failed")], "nodeid"))
+    judged = set(column(tests, "nodeid"))
+    unjudged = [
+        {
+            "nodeid": nodeid,
+            "verdict": "not-run",
+            "summary": f"{'Failed' if nodeid in failed else 'Ran'}, but got no verdict in time.",
+        }
+        for nodeid in dict.fromkeys(column(executions, "nodeid"))
+        if nodeid not in judged
+    ]
+    return pd.DataFrame([*records(tests), *unjudged]) if unjudged else tests

@@ -92,7 +92,7 @@ function placeLabels(marks, x, width) {
   return marks.map(({ at, label, short }) => {
     for (const text of [label, short].filter(Boolean)) {
       const size = text.length * 6.8 + 8;
-      const left = Math.min(x(at), width - size);
+      const left = x(at) + size > width ? x(at) - size : x(at);
       const row = ends.findIndex((end) => end <= left);
       if (row < 0 || size > width * (short && text === label ? 0.4 : 1)) continue;
       ends[row] = left + size;

@@ -5,12 +5,12 @@ const OUTCOMES = {
   s: ["skipped", "skipped"], x: ["xfailed", "xfailed"], "-": ["not-run", "not run"],
 };
 
-function drawTable({ ids, verdicts, ranks, findings, figures, causes, labels }) {
+function drawTable({ ids, verdicts, ranks, findings, figures, causes }) {
   const metrics = Object.keys(figures);
   const texts = ids.map((id, i) => `${id} ${verdicts[ranks[i]]}`.toLowerCase());
   const show = pager($("#tests"), 25, (i) =>
     el("tr", null, el("td", null, testLink(ids[i])), el("td", null, badge(verdicts[ranks[i]])),
-      metrics.map((metric) => el("td", { class: `number ${metric}`, "data-label": labels[metric] },
+      metrics.map((metric) => el("td", { class: `number ${metric}` },
         figures[metric][i] == null ? el("span", { class: "quiet", title: "not measured" }, "–") : amount(figures[metric][i], metric)))));
   const columns = new Map(Object.entries({ test: ids, verdict: ranks, ...figures }));
   const headers = document.querySelectorAll("#tests th[data-sort]");

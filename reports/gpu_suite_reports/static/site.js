@@ -18,7 +18,7 @@ function drawGrid(data) {
   const section = $("#tests");
   const texts = ids.map((id) => id.toLowerCase());
   let columns = [];
-  const show = pager(section, 20, (test) =>
+  const show = pager(section, Math.min(25, Math.max(12, data.troubled + 2)), (test) =>
     el("tr", null, el("th", { scope: "row" }, testLink(ids[test])), columns.map((night) => el("td", null, nightCell(data, test, night)))));
   const fitting = () => Math.max(3, Math.floor((section.clientWidth * (innerWidth > 720 ? 0.62 : 1) - 30) / 23));
   let fit = fitting();
@@ -83,8 +83,9 @@ function testCharts(data, test) {
   const marks = (metric) => data.steps.filter((step) => step[0] === test && step[2] === metric)
     .map(([, at]) => ({ at, label: data.nights[at].commit })).sort((a, b) => a.at - b.at);
   loadSeries(data, test).then(
-    (series) => fill(holder, series.filter(([, values]) => values.some((value) => value != null)).map(([metric, values]) =>
-      chart({ ...byNight(data), title: data.labels[metric], metric, marks: marks(metric), series: [{ values }] }))),
+    (series) => fill(holder, series.map(([metric, values]) => values.some(Boolean)
+      ? chart({ ...byNight(data), title: data.labels[metric], metric, marks: marks(metric), series: [{ values }] })
+      : values.includes(0) && el("p", { class: "flat quiet" }, `${data.labels[metric]}: always 0.`))),
     () => fill(holder, el("p", { class: "notice" }, "The measurements could not be loaded. Reload the page, and keep the folder data/ beside it.")));
   return holder;
 }
@@ -99,6 +100,7 @@ function describeHistory(data, test) {
     return [badge(verdictAt(data, test, night)), page ? el("a", { href: `${page}#test=${encodeURIComponent(data.ids[test])}` }, words) : words];
   };
   return [
+    el("p", null, badge(verdictAt(data, test, nights.length - 1)), el("span", { class: "quiet small" }, " on the last night")),
     briefs[test] && story(briefs[test]),
     el("div", null, el("h3", null, `${plural(nights.length, "night")}, oldest first`),
       el("div", { class: "strip" }, all.map((night) => nightCell(data, test, night)))),

@@ -1,0 +1,147 @@
+"""The nightly site, in a browser."""
+
+from urllib.parse import quote, urlsplit
+
+import pytest
+from playwright.sync_api import expect
+
+from gpu_suite.commands.main import main
+from gpu_suite.records import VERDICTS
+from support import sample_runs as sample
+from support.sample_runs import BROKEN, DIRTY, FIXED, FLAKY, LEAKY, SLOWER, VICTIM, commit
+
+
+@pytest.fixture
+def page(visitor, site):
+    return visitor.open(site / "index.html")
+
+
+def between(good, bad):
+    return f"{commit(good)[:8]}..{commit(bad)[:8]}"
+
+
+def cells(row):
+    return row.get_by_role("img").evaluate_all("all => all.map(cell => cell.ariaLabel)")
+
+
+def test_it_says_what_broke_since_which_commit_and_what_to_run(page, visitor, site):
+    assert visitor.requests == [(site / "index.html").as_uri()]
+    expect(page.locator("h1")).to_contain_text("2 tests broke, 1 still failing")
+    expect(page.locator("#broke h4")).to_have_text([VICTIM, DIRTY])
+    first = page.locator("#broke .cause").first
+    expect(first.get_by_role("link", name=between(18, 19))).to_have_attribute(
+        "href", f"https://github.example/acme/ops/compare/{commit(18)}...{commit(19)}"
+    )
+    expect(first.locator(".command pre")).to_have_text(
+        [sample.victim()["reproduce"], f"gpu-suite bisect '{VICTIM}' --good {commit(18)[:12]}"]
+    )
+    expect(first.locator(".command").last).to_be_in_viewport()
+    still = page.locator("#still .spell > summary")
+    expect(still).to_contain_text(BROKEN)
+    expect(still).to_contain_text(f"4 nights, since {between(15, 16)}")
+    expect(page.locator("#fixed a")).to_have_text([FIXED])
+    expect(page.locator("#flakiest li")).to_have_text([f"{FLAKY} 25% 5 of 20 nights"])
+
+
+def test_lasting_steps_name_their_commits(page):
+    slower = page.locator("#regressions li", has_text=SLOWER)
+    expect(slower).to_contain_text(between(11, 12))
+    expect(page.locator("#regressions li", has_text=LEAKY).first).to_contain_text(between(14, 15))
+    for title, night in [("Time in tests", 12), ("Retained GPU memory", 15)]:
+        trend = page.locator("#trends .chart", has_text=title)
+        expect(trend.locator("text.label")).to_have_text([commit(night)[:8]])
+
+
+def test_the_grid_has_the_troubled_on_top_and_its_filters_can_be_sent(page, visitor, site):
+    names = page.locator("#tests tbody th")
+    assert names.all_inner_texts()[:4] == [DIRTY, VICTIM, BROKEN, FIXED]
+    assert cells(page.locator("#tests tbody tr").nth(2)) == ["passed"] * 16 + ["failed"] * 4
+    page.get_by_label("Which tests").select_option("troubled")
+    assert set(names.all_inner_texts()) == {DIRTY, VICTIM, BROKEN, FIXED, FLAKY, SLOWER, LEAKY}
+    page.get_by_label("Search tests").fill("fft")
+    page = visitor.open(site / "index.html", "#" + urlsplit(page.url).fragment)
+    expect(names).to_have_text([LEAKY])
+
+
+def test_a_phone_reaches_earlier_nights(page):
+    page.set_viewport_size({"width": 375, "height": 800})
+    days = page.locator("#tests thead th > :last-child")
+    page.get_by_role("button", name="Earlier").click()
+    expect(days.first).to_have_text("1")
+    page.get_by_role("button", name="Later").click()
+    expect(days.last).to_have_text("20")
+    expect(page.get_by_role("button", name="Later")).to_be_disabled()
+
+
+def test_each_test_has_a_history_that_leads_to_its_runs(visitor, site):
+    page = visitor.open(site / "index.html", f"#test={quote(LEAKY)}")
+    retained = page.get_by_role("dialog").locator(".chart", has_text="Retained")
+    expect(retained.locator(".readout")).to_contain_text("256 MiB · 2026-03-20")
+    expect(retained.locator("text.label")).to_have_text(commit(15)[:8])
+    retained.locator(".plot").press("Home")
+    expect(retained.locator(".readout")).to_contain_text("0 B · 2026-03-01")
+
+    page = visitor.open(site / "index.html", f"#test={quote(BROKEN)}")
+    page.get_by_role("dialog").get_by_role("link", name="from 2026-03-17").click()
+    expect(page.get_by_role("dialog", name=BROKEN)).to_contain_text("Outcomes")
+    expect(page.locator(".about")).to_contain_text(commit(16)[:8])
+    page.get_by_role("button", name="Close").click()
+    page.locator("a.brand").click()
+    expect(page.locator("#broke")).to_be_visible()
+
+
+def test_cards_are_kept_apart(page):
+    page.get_by_role("link", name=sample.A100).click()
+    expect(page.locator("h1")).to_have_text("No findings in 2 tests")
+    expect(page.locator("#tests tbody tr")).to_have_count(2)
+    assert cells(page.locator("#tests tbody")) == ["passed"] * 4
+
+
+def test_a_night_without_a_verdict_neither_breaks_nor_mends(visitor, tmp_path):
+    histories = {
+        "gap": ["passed", "failed", None, "failed"],
+        "skip": ["passed", "passed", "skipped", "failed"],
+        "hidden": ["passed", "failed", "failed", "skipped"],
+        "new": [None, None, None, "failed"],
+    }
+    for night in range(4):
+        entries = [sample.entry(name, v[night]) for name, v in histories.items() if v[night]]
+        entries.append(sample.entry("known", "failed" if night == 3 else "passed", quarantined=""))
+        sample.save(tmp_path / "store", sample.run_record(night), entries)
+    assert main(["report", f"--store={tmp_path / 'store'}", f"--site={tmp_path}"]) == 0
+    page = visitor.open(tmp_path / "index.html")
+    expect(page.locator("h1")).to_contain_text("2 tests broke, 1 still failing")
+    expect(page.locator("#broke a.id[href^='#']")).to_have_text(["skip", "new"])
+    expect(page.locator("#broke")).to_contain_text(between(1, 3))
+    expect(page.locator("#still summary .id")).to_have_text(["gap", "known"])
+    expect(page.locator("#fixed")).to_have_count(0)
+
+
+@pytest.mark.parametrize("name", ["index.html", "run.html"])
+def test_a_phone_never_scrolls_sideways(visitor, site, name):
+    visitor.page.set_viewport_size({"width": 320, "height": 700})
+    page = visitor.open(site / name, f"#test={quote(VICTIM)}")
+    assert page.evaluate("document.documentElement.scrollWidth") == 320
+    assert page.get_by_role("dialog").evaluate("each => each.scrollWidth <= each.clientWidth")
+
+
+def test_the_theme_follows_the_system_until_it_is_chosen(page):
+    body, light, dark = page.locator("body"), "rgb(246, 247, 249)", "rgb(15, 18, 23)"
+    expect(body).to_have_css("background-color", light)
+    page.emulate_media(color_scheme="dark")
+    expect(body).to_have_css("background-color", dark)
+    page.get_by_role("button", name="light and dark").click()
+    page.reload()
+    expect(body).to_have_css("background-color", light)
+    page.evaluate("localStorage.clear()")
+
+
+def test_every_verdict_has_a_sign_of_its_own(page):
+    signs = page.evaluate(
+        """verdicts => verdicts.map((verdict) => {
+            const cell = document.body.appendChild(badge(verdict));
+            return getComputedStyle(cell, "::before").content;
+        })""",
+        [*VERDICTS, "rose"],
+    )
+    assert len(set(signs) - {"none"}) == len(VERDICTS) + 1
