@@ -43,12 +43,15 @@ def print_json(data: object) -> None:
     print(json.dumps(data, indent=2))
 
 
-def print_line(text: str) -> None:
-    """Print text that came from tests as one line, which cannot steer a terminal or a CI log."""
+def inert(text: str) -> str:
+    """Text that came from tests, as one line that cannot steer a terminal or a CI log."""
     line = _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
-    line = re.sub(r"^(\s*):(?=:)", r"\1\\:", line).replace("##[", "##\\[")
+    return re.sub(r"^(\s*):(?=:)", r"\1\\:", line).replace("##[", "##\\[")
+
+
+def print_line(text: str) -> None:
     encoding = sys.stdout.encoding or "utf-8"
-    print(line.encode(encoding, "backslashreplace").decode(encoding))
+    print(inert(text).encode(encoding, "backslashreplace").decode(encoding))
 
 
 def print_problems(problems: Iterable[str]) -> None:

@@ -43,6 +43,17 @@ def recorded_seconds(store: Store) -> dict[str, float]:
     }
 
 
+def recorded_peaks(store: Store) -> dict[str, int]:
+    """The most that each test's process took on the card in the latest runs."""
+    wanted = {"executions": ("nodeid", "phase", "gpu_process_peak_bytes")}
+    peaks: dict[str, int] = {}
+    for _, tables in islice(_read(store, _newest(store, store.finished_ids()), wanted), _TIMED_RUNS):
+        rows = _in_phases(tables["executions"], "sequence", "isolated")
+        for nodeid, peak in zip(_ids(rows), rows["gpu_process_peak_bytes"].to_pylist(), strict=True):
+            peaks[nodeid] = max(peak or 0, peaks.get(nodeid, 0))
+    return peaks
+
+
 def last_checked(store: Store) -> dict[str, str]:
     """When each test was last isolated or run under a state, as that run's start time."""
     runs = (

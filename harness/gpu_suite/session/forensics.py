@@ -1,14 +1,15 @@
 """Replays that add detail to a verdict: what changed, which kernel, which line. None alters it."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from gpu_suite.device import sanitizer, trace
 from gpu_suite.diagnosis import suspects
 from gpu_suite.diagnosis.search import Steps
-from gpu_suite.launch.catalogue import from_code
-from gpu_suite.records import Change
+from gpu_suite.launch.catalogue import from_code, is_sticky
+from gpu_suite.records import Change, Error
 from gpu_suite.session.benches import OrderBench, execution_of
 from gpu_suite.session.lab import Job, Lab
 from gpu_suite.session.suite import Test
@@ -77,16 +78,25 @@ def look_outside(lab: Lab, test: Test, tests: Sequence[Test]) -> None:
 
 
 def name_kernel(lab: Lab, test: Test, job: Job) -> None:
-    """Replay with blocking launches and a trace: the kernel in a message is often only a witness."""
+    """Replay with blocking launches and a trace: a message's kernel is often only a witness."""
     assert test.entry is not None and test.entry["error"] is not None
     error = test.entry["error"]
+    if error["kind"] == "exception" and test.shown is not None:
+        _note_refusal(test, test.shown)
     if error["kind"] in _NOT_A_KERNEL or (job.seat or lab.seats[0]).card is None:
         return
     if error["kind"] == "out-of-memory" and error["code"] is None:
         return
-    environ = {"CUDA_LAUNCH_BLOCKING": "1"}
-    job.trial = replace(job.trial, trace=True, probes=True, environ=environ, start="fresh")
-    (result,) = lab.results("diagnosis", [job])
+    trial = replace(
+        job.trial,
+        trace=True,
+        probes=True,
+        environ={**job.trial.environ, "CUDA_LAUNCH_BLOCKING": "1"},
+        start="plain" if job.trial.start == "plain" else "fresh",
+        # Kernels that wait for the host or for each other never end when launches block.
+        limits={other.ref: limit for other in job.tests if (limit := lab.limit_for(other))},
+    )
+    (result,) = lab.results("diagnosis", [replace(job, trial=trial)])
     execution = execution_of(result, job, test)
     if execution is None or execution.failure is None:
         return
@@ -95,11 +105,27 @@ def name_kernel(lab: Lab, test: Test, job: Job) -> None:
         if (reported := error.get("source")) and reported != line:
             test.note(f"With blocking launches the error moves from {reported} to {line}.")
         error["source"] = line
-    culprit = execution.trace and execution.trace["culprit"]
-    if not culprit:
-        if error["kernel"] is None and error["kind"] != "crash" and (hint := trace.missing()):
-            test.note(f"The kernel is not known. {hint}")
-        return
+    culprit = execution.trace["culprit"] if execution.trace else None
+    if culprit and _explains(culprit["code"], error):
+        _blame(test, error, culprit)
+    elif error["kernel"] is None and error["kind"] != "crash" and (hint := trace.missing()):
+        test.note(f"The kernel is not known: {hint}")
+
+
+def _note_refusal(test: Test, execution: Execution) -> None:
+    """Under --gpu-trace: a kernel that never ran leaves wrong values, and raises nothing."""
+    if execution.trace and (culprit := execution.trace["culprit"]) and culprit["code"]:
+        why = culprit["detail"] or from_code(culprit["code"])["message"]
+        test.note(f"A launch of {culprit['kernel']} was refused during the test: {why}.")
+
+
+def _explains(code: int | None, error: Error) -> bool:
+    """A test may provoke a refused launch on purpose, and then fail for another reason."""
+    vague = error["kind"] in ("crash", "library", "other")
+    return vague or code is None or is_sticky(code) or from_code(code)["kind"] == error["kind"]
+
+
+def _blame(test: Test, error: Error, culprit: Mapping[str, Any]) -> None:
     if error["kernel"] is not None and error["kernel"] not in culprit["kernel"]:
         test.note(f"{error['kernel']} only reported the error; {culprit['kernel']} caused it.")
     if error["kind"] == "crash" and culprit["code"] is not None:
@@ -110,21 +136,30 @@ def name_kernel(lab: Lab, test: Test, job: Job) -> None:
 
 
 def sanitize(lab: Lab, test: Test, job: Job) -> None:
+    """Replay under compute-sanitizer, and attach the kernel and line of the first bad access."""
     assert test.entry is not None and test.entry["error"] is not None
-    seat = job.seat or lab.seats[0]
+    error, seat = test.entry["error"], job.seat or lab.seats[0]
     if reason := "needs a GPU, found none" if seat.card is None else sanitizer.missing():
         lab.skip("--gpu-sanitize", reason)
         return
-    job.trial = replace(job.trial, sanitize=True, trace=False, start="plain", environ={}, limits={})
-    (result,) = lab.results("diagnosis", [job])
+    trial = replace(job.trial, sanitize=True, start="plain", limits={})
+    # A write into a guard band is inside an allocation, so the sanitizer would allow it.
+    state = None if error["kind"] == "overrun" else job.state
+    (result,) = lab.results("diagnosis", [replace(job, trial=trial, state=state)])
     if result.sanitizer_refusal is not None:
         lab.skip("--gpu-sanitize", result.sanitizer_refusal)
-    elif (found := result.sanitizer_error) is None:
-        test.note("compute-sanitizer found no bad memory access.")
-    else:
-        error = test.entry["error"]
+    elif (found := result.sanitizer_error) is not None:
         error.update({"kernel": found["kernel"] or error["kernel"], "witness": False})
-        for key in ("source", "detail"):
-            if key in found:
-                error[key] = found[key]
+        if "source" in found:
+            error["source"] = found["source"]
+        if "detail" in found:
+            error["detail"] = found["detail"]
         test.note(f"compute-sanitizer: {found['message']}")
+    elif (run := execution_of(result, job, test)) is None or _timed_out(run):
+        test.note("The replay under compute-sanitizer did not get to the end of this test.")
+    else:
+        test.note("compute-sanitizer found no bad memory access.")
+
+
+def _timed_out(execution: Execution) -> bool:
+    return execution.failure is not None and execution.failure.error["kind"] == "timeout"

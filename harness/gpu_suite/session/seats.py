@@ -18,6 +18,7 @@ class Host(Protocol):
     def inventory(self) -> Inventory: ...
     def allow(self, seconds: float | None) -> None: ...
     def expect(self, trial: Trial, count: int) -> None: ...
+    def send_ahead(self, trial: Trial) -> None: ...
     def new_folder(self) -> str: ...
     def run(
         self, trial: Trial, listener: Listener, cancel: threading.Event, open_ended: bool = False
@@ -36,7 +37,7 @@ class Seat:
     cards: tuple[Card, ...]  # those that a trial here sees
     environ: Mapping[str, str] = field(default_factory=dict)
     lane: int | None = None  # the number of the xdist worker that it stands for
-    node: Any = None
+    node: Any = None  # stands for xdist's controller of that worker
 
     @property
     def card(self) -> Card | None:

@@ -1,12 +1,15 @@
 """Which tests this run takes, and in what order."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 
 import pytest
 
 from gpu_suite.bisecting.orders import near_matches, read_ids
 from gpu_suite.errors import BadInput
+from gpu_suite.history import recall
+from gpu_suite.history.shards import pick_shard
+from gpu_suite.history.store import Store
 from gpu_suite.session.settings import Settings
 from gpu_suite.trials.matching import relative
 
@@ -56,3 +59,42 @@ def arrange(
             problem = unknown_id(nodeid, [item.nodeid for item in items])
             raise BadInput(f"--gpu-order @{settings.order_file}: {problem}")
     return list({id(selected[name]): selected[name] for name in nodeids if name in selected}.values())
+
+
+class Selector:
+    """A plugin that applies `--gpu-order` and `--gpu-shard`, after every other has had its say."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._deselected: list[pytest.Item] = []
+        self.suite: list[str] = []  # the selected ids, those of other shards included
+
+    def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
+        self._deselected += items
+
+    def pytest_report_collectionfinish(self) -> list[str]:
+        seed = self._settings.seed
+        return [] if seed is None else [f"gpu-suite: --gpu-order random:{seed}"]
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(
+        self, session: pytest.Session, items: list[pytest.Item]
+    ) -> Generator[None]:
+        yield
+        settings, config = self._settings, session.config
+        try:
+            chosen = arrange(items, self._deselected, settings, str(config.invocation_params.dir))
+            self.suite = [item.nodeid for item in chosen]
+            if settings.shard is not None:
+                seconds = recall.recorded_seconds(Store(settings.store))
+                own = pick_shard(self.suite, *settings.shard, seconds)
+                chosen = [item for item in chosen if item.nodeid in own]
+        except BadInput as error:
+            if session.testsfailed:
+                return  # the collection error is the news, and explains a missing id
+            raise pytest.UsageError(str(error)) from None
+        if len(chosen) < len(items):
+            kept = set(map(id, chosen))
+            config.hook.pytest_deselected(items=[item for item in items if id(item) not in kept])
+        items[:] = chosen
+        self._deselected.clear()

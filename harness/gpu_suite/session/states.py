@@ -1,6 +1,7 @@
 """Runs the tests that passed once more under each GPU state, one sequence for each."""
 
-from collections import defaultdict
+import os
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -29,7 +30,8 @@ class Upset(NamedTuple):
 def check_names(names: Iterable[str], known: dict[str, State], where: str) -> None:
     for name in names:
         if name not in known and name != "all":
-            raise BadInput(f"{where}: unknown state {name!r}; expected all, or of: {', '.join(known)}")
+            choices = ", ".join(known)
+            raise BadInput(f"{where}: unknown state {name!r}; expected all, or any of {choices}")
 
 
 def states_for(test: Test, chosen: Sequence[str], known: dict[str, State]) -> list[str]:
@@ -41,17 +43,36 @@ def states_for(test: Test, chosen: Sequence[str], known: dict[str, State]) -> li
 
 def _one_for_each_card(seats: Sequence[Seat]) -> list[Seat]:
     """A state may fill a card, so no two state trials share one."""
-    return list({seat.card.uuid if seat.card else id(seat): seat for seat in seats[::-1]}.values())[::-1]
+    firsts: dict[object, Seat] = {}
+    for seat in seats:
+        firsts.setdefault(seat.card.uuid if seat.card else seat, seat)
+    return list(firsts.values())
 
 
-def _setting(lab: Lab, seat: Seat, tests: Sequence[Test]) -> Setting:
-    imported = lab.files.libraries({test.ref.path for test in tests})
+def _tenants(seat: Seat, state: State) -> int:
+    """Other processes on the card. Collection may have given this one a context, which is idle,
+    as are those of the processes that wait for it."""
+    if seat.card is None:
+        return 0
+    import psutil
+
+    # Somebody may have come since the run began.
+    cards = seat.host.inventory().cards if state.exclusive else seat.cards
+    pids = {pid for card in cards if card.uuid == seat.card.uuid for pid in card.tenants}
+    if pids:
+        with suppress(psutil.Error):
+            pids -= {os.getpid(), *(parent.pid for parent in psutil.Process().parents())}
+    return len(pids)
+
+
+def _setting(lab: Lab, seat: Seat, state: State, tests: Sequence[Test]) -> Setting:
+    names = {library.name for library in lab.files.libraries({test.ref.path for test in tests})}
+    names.update(name for test in tests for run in test.executions for name in run.libraries)
     return Setting(
         scratch=Path(),  # each trial gets its own
         cards=len(seat.cards),
-        tenants=len(seat.card.tenants) if seat.card else 0,
-        libraries=frozenset({library.name for library in imported} & {"cupy", "torch"})
-        | frozenset(name for test in tests for run in test.executions for name in run.libraries),
+        tenants=_tenants(seat, state),
+        libraries=frozenset(names & {"cupy", "torch"}),
         usage=usage_of(tests),
     )
 
@@ -65,25 +86,37 @@ def run_states(
     return upsets
 
 
-def _run_state(lab: Lab, state: State, tests: list[Test], deadline: float | None) -> list[Upset]:
+def _places(lab: Lab, state: State, tests: list[Test]) -> list[tuple[Seat, Setting]]:
+    """The cards on which the state can run. If there is none, the reason is recorded."""
     seats = _one_for_each_card(lab.seats)
-    if state.name == "other-device" or any(test.cards > 1 for test in tests):
-        seats = [seats[0].widened(max([2, *(test.cards for test in tests)]))]
-    size = -(-len(tests) // len(seats)) or 1
-    jobs = []
-    for number, seat in enumerate(seats):
-        part = tests[number * size : (number + 1) * size]
-        setting = _setting(lab, seat, part)
-        if part or not number:
-            if (reason := state.unavailable(setting)) is not None:
-                lab.skip(state.name, reason)
-                return []
-            jobs.append(lab.job(part, (), seat, (state, setting), restart=True, exact=True))
-    if not tests:
+    cards = max([2 if state.name == "other-device" else 1, *(test.cards for test in tests)])
+    if cards > 1:
+        seats = [seats[0].widened(cards)]
+    places = [(seat, _setting(lab, seat, state, tests)) for seat in seats]
+    reasons = [state.unavailable(setting) for _, setting in places]
+    if not tests and (reasons[0] is None or places[0][1].cards):
         lab.skip(state.name, "no test that it applies to passed without it")
+    elif None not in reasons:
+        lab.skip(state.name, str(reasons[0]))
+    return [place for place, reason in zip(places, reasons, strict=True) if reason is None]
+
+
+def _run_state(lab: Lab, state: State, tests: list[Test], deadline: float | None) -> list[Upset]:
+    places = _places(lab, state, tests)
+    if not places or not tests:
         return []
+
+    def job(part: list[Test], seat: Seat, setting: Setting) -> Job:
+        return lab.job(part, (), seat, (state, setting), restart=True, exact=True)
+
+    together = [test for test in tests if not test.isolated]
+    size = -(-len(together) // len(places))
+    parts = [together[number * size : (number + 1) * size] for number in range(len(places))]
+    sequences = [job(part, *place) for part, place in zip(parts, places, strict=True) if part]
+    singles = [job([test], *places[0]) for test in tests if test.isolated]
+
     upsets: list[Upset] = []
-    refused: dict[str, int] = defaultdict(int)
+    refused: Counter[str] = Counter()
     heard = 0
 
     def each(job: Job, test: Test, execution: Execution) -> None:
@@ -97,12 +130,18 @@ def _run_state(lab: Lab, state: State, tests: list[Test], deadline: float | None
             reason = execution.note if execution.outcome == UNAVAILABLE else "ids that differ"
             refused[str(reason)] += 1
 
-    seconds = sum(test.seconds for test in tests) / len(jobs)
+    seconds = sum(test.seconds for test in tests) / len(places)
     lab.progress.begin(f"state {state.name}", len(tests), seconds=seconds)
-    with suppress(OutOfTime):
-        lab.run("state", jobs, each, len(jobs), deadline)
+    unheard = "the trial ended early"
+    try:
+        for jobs, width in ((sequences, len(sequences)), (singles, 1)):
+            if jobs:
+                lab.run("state", jobs, each, width, deadline)
+    except OutOfTime:
+        unheard = "the time budget ran out"
     if heard < len(tests):
-        refused["the time budget ran out" if deadline else "the trial ended early"] += len(tests) - heard
+        refused[unheard] += len(tests) - heard
     for reason, number in refused.items():
-        lab.skip(state.name if number == len(tests) else f"{state.name} for {count(number, 'test')}", reason)
+        scope = "" if number == len(tests) else f" for {count(number, 'test')}"
+        lab.skip(state.name + scope, reason)
     return upsets

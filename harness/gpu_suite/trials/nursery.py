@@ -26,6 +26,7 @@ class Ready:
 
     process: Process
     stage: int = _LOADED
+    told: bool = False  # it already has the commands that take it to the tests
     collect_errors: dict[str, str] = field(default_factory=dict)
     import_changes: dict[str, list[Change]] = field(default_factory=dict)
 
@@ -49,6 +50,7 @@ class Nursery:
         self._templates: dict[Hashable, Ready] = {}  # the last used is last
         self._unsafe: set[Hashable] = set()
         self._waiting: dict[Hashable, deque[Process]] = defaultdict(deque)
+        self._ahead: list[tuple[dict[str, Any], Process]] = []
         self._all_anchors = False
         self.patience: float | None = None  # for configuring and collecting
 
@@ -58,6 +60,14 @@ class Nursery:
         with self._lock:
             while key is not None and len(self._waiting[key]) < count:
                 self._waiting[key].append(self._launch(trial))
+
+    def send_ahead(self, trial: Trial) -> None:
+        """Have a worker collect the whole suite now, for a trial whose tests are not known yet."""
+        process, setup = self._launch(trial), self._setup(trial)
+        process.tell("configure", setup)
+        process.tell("collect", None)
+        with self._lock:
+            self._ahead.append((setup, process))
 
     def _preloaded(self, trial: Trial) -> tuple[Library, ...]:
         return trial.libraries if self._forks and trial.start != "plain" else ()
@@ -82,6 +92,9 @@ class Nursery:
 
     def _spawn(self, trial: Trial) -> Ready:
         with self._lock:
+            for index, (setup, _) in enumerate(self._ahead):
+                if trial.start == "plain" and setup == self._setup(trial):
+                    return Ready(self._ahead.pop(index)[1], told=True)
             waiting = self._waiting[self._kind(trial)]
             if waiting:
                 return Ready(waiting.popleft())
@@ -170,10 +183,12 @@ class Nursery:
         patience = None if trial.sanitize else self.patience
         try:
             if ready.stage < _CONFIGURED <= stage:
-                process.tell("configure", self._setup(trial))
+                if not ready.told:
+                    process.tell("configure", self._setup(trial))
                 _expect("configured", process.receive(patience, cancel))
             if ready.stage < _COLLECTED <= stage:
-                process.tell("collect", trial.imports)
+                if not ready.told:
+                    process.tell("collect", trial.imports)
                 reply = _expect("collected", process.receive(patience, cancel))
                 ready.collect_errors, ready.import_changes = reply
         except (Closed, Overdue) as problem:
@@ -205,6 +220,8 @@ class Nursery:
         with self._lock:
             waiting = [process for queue in self._waiting.values() for process in queue]
             templates = sorted(self._templates.values(), key=lambda ready: -ready.stage)
+            templates += [Ready(process) for _, process in self._ahead]
+            self._ahead.clear()
             self._waiting.clear()
             self._templates.clear()
         for process in waiting:

@@ -63,6 +63,9 @@ class Runner:
     def expect(self, trial: Trial, count: int) -> None:
         self._nursery.expect(trial, count)
 
+    def send_ahead(self, trial: Trial) -> None:
+        self._nursery.send_ahead(trial)
+
     def new_folder(self) -> str:
         """An empty folder for a state. It is removed with the trial whose `setting` names it."""
         os.mkdir(folder := self._household.new_stem())

@@ -1,0 +1,149 @@
+"""The lines that end a run in the terminal: findings first, grouped by cause."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from gpu_suite.commands.common import count, inert
+from gpu_suite.records import FINDINGS, Entry
+
+if TYPE_CHECKING:
+    from gpu_suite.session.publishing import Outcome
+
+_MOST_CAUSES = 12
+_MOST_NAMES = 8
+_LONGEST = 300
+_ARMS = {
+    "victim": {"with": "after it", "without": "alone"},
+    "brittle": {"with": "after it", "without": "alone"},
+    "state-sensitive": {"with": "under the state", "without": "without"},
+}
+
+Line = tuple[str, dict[str, bool]]  # the text, and pytest's markup for it
+
+
+def _brief(text: str) -> str:
+    first = text.strip().partition("\n")[0]
+    return first if len(first) <= _LONGEST else first[:_LONGEST] + "..."
+
+
+def _some(names: Sequence[str]) -> list[str]:
+    more = len(names) - _MOST_NAMES
+    return [*names[:_MOST_NAMES], f"and {more:,} more"] if more > 1 else list(names)
+
+
+def _error(entry: Entry) -> list[str]:
+    error = entry["error"]
+    if error is None:
+        return []
+    lines = [_brief(error["message"])]
+    if error["kind"] != "exception":
+        code = "" if error["code"] is None else f" (CUDA {error['code']})"
+        where = "reported by" if error.get("witness") else "in"
+        lines.insert(0, error["kind"] + code + (f" {where} {error['kernel']}" * bool(error["kernel"])))
+    return lines + [_brief(text) for text in (error.get("detail"),) if text]
+
+
+def _evidence(entry: Entry) -> list[str]:
+    arms = {"suite": "in the suite", **_ARMS.get(entry["verdict"], {})}
+    parts = [
+        f"{tally['failed']} of {count(tally['runs'], 'run')} {arms.get(arm, arm)}"
+        for arm, tally in entry["evidence"].items()
+        if tally["runs"]
+    ]
+    return ["failed " + ", ".join(parts)] if parts else []
+
+
+def _culprits(entry: Entry) -> list[str]:
+    from gpu_suite.sizes import format_size
+
+    if holders := entry.get("holders"):
+        return [
+            holder["nodeid"] + (f" keeps {format_size(holder['bytes'])}" if holder["bytes"] else "")
+            for holder in holders
+        ]
+    named = all(culprit in entry.get("summary", "") for culprit in entry["culprits"])
+    return [] if named else entry["culprits"]
+
+
+def finding_lines(entries: Sequence[Entry]) -> Iterator[Line]:
+    """Findings with one cause. The first is told in full."""
+    entry = entries[0]
+    verdict, known = entry["verdict"].upper(), "quarantined" in entry
+    title = f"{verdict}  {entry['nodeid']}" + " (quarantined)" * known
+    yield title, {"bold": True, "yellow" if known else "red": True}
+    yield f"  {entry.get('summary', '')}", {}
+    yield "", {}
+    changes = [
+        "{}: {} -> {}".format(
+            change["what"],
+            *("unset" if value is None else _brief(value) for value in (change["before"], change["after"])),
+        )
+        for change in entry["changed"]
+    ]
+    facts = {
+        "error": _error(entry),
+        "culprits": _some(_culprits(entry)),
+        "suspects": _some(entry["suspects"]),
+        "changed": _some(changes),
+        "evidence": _evidence(entry),
+        "note": [_brief(note) for note in entry.get("notes", ())],
+        "likewise": _some([other["nodeid"] for other in entries[1:]]),
+    }
+    for label, lines in facts.items():
+        for number, line in enumerate(lines):
+            yield f"  {'' if number else label:<10}{line}", {}
+    for label, command in (("reproduce", entry["reproduce"]), ("go on with", entry.get("resume"))):
+        if command:
+            yield f"  {label}", {}
+            yield f"    {command}", {"bold": True}
+    yield "", {}
+
+
+def _findings(findings: Sequence[Entry]) -> Iterator[Line]:
+    from gpu_suite_reports.findings import by_cause
+
+    rows: list[Any] = list(findings)
+    causes: list[Any] = by_cause(rows)
+    for cause in causes[:_MOST_CAUSES]:
+        yield from finding_lines(cause.entries)
+    if rest := sum(len(cause.entries) for cause in causes[_MOST_CAUSES:]):
+        yield f"The report has {count(rest, 'more finding')}.", {}
+
+
+def _regressions(regressions: Sequence[Mapping[str, Any]]) -> Iterator[Line]:
+    from gpu_suite_reports.regressions import describe
+
+    for regression in regressions[:_MOST_CAUSES]:
+        yield f"REGRESSION  {regression['nodeid']}", {"bold": True, "yellow": True}
+        yield f"  {describe(dict(regression))}", {}
+    if len(regressions) > _MOST_CAUSES:
+        yield f"The report has {count(len(regressions) - _MOST_CAUSES, 'more regression')}.", {}
+    yield "", {}
+
+
+def write(reporter: Any, outcome: "Outcome") -> None:
+    findings = [entry for entry in outcome.entries if entry["verdict"] in FINDINGS]
+    lines: list[Line] = []
+    if findings or outcome.regressions:
+        known = sum("quarantined" in entry for entry in findings)
+        parts = [count(len(findings), "finding") + f" ({known:,} quarantined)" * bool(known)]
+        parts += [count(len(outcome.regressions), "regression")] * bool(outcome.regressions)
+        reporter.write_sep("=", f"gpu-suite: {', '.join(parts)}", bold=True)
+        lines += _findings(findings)
+        lines += _regressions(outcome.regressions) if outcome.regressions else ()
+        last = outcome.report and f"Report:  {outcome.report}"
+    else:
+        ran = sum(entry["verdict"] != "not-run" for entry in outcome.entries)
+        last = f"gpu-suite: no findings in {count(ran, 'test')}" if ran else "gpu-suite: no test ran"
+        last += "." if outcome.run["complete"] else ", and the run is incomplete."
+        last += f" Report: {outcome.report}" if outcome.report else ""
+    lines += [(_brief(remark), {"yellow": True}) for remark in dict.fromkeys(outcome.remarks)]
+    reasons: dict[str, list[str]] = {}
+    for item in outcome.run["not_run"]:
+        reasons.setdefault(item["reason"], []).append(item["what"])
+    for reason, names in reasons.items():
+        lines.append((f"Not run: {', '.join(names)} ({_brief(reason)})", {"yellow": True}))
+    for text, markup in [*lines, *[(last, {})] * bool(last)]:
+        reporter.write_line(inert(text), **markup)
+    for annotation in outcome.annotations:
+        reporter.write_line(annotation)

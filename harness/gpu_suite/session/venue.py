@@ -1,0 +1,85 @@
+"""Opens the places where a run's trials go, and closes them."""
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import pytest
+
+from gpu_suite.device.context import cuda_started
+from gpu_suite.device.inventory import Card, Inventory
+from gpu_suite.session.lab import Job
+from gpu_suite.session.phases import Sequencer
+from gpu_suite.session.seats import Host, Seat
+from gpu_suite.session.settings import Settings
+from gpu_suite.session.suite import Test
+from gpu_suite.trials.model import Origin, Trial
+from gpu_suite.trials.runner import Runner
+
+_DECIDED_ONCE = ("randomly_seed",)  # options that each process would otherwise draw for itself
+
+
+def origin_of(config: pytest.Config, environ: Mapping[str, str], sys_path: Sequence[str]) -> Origin:
+    invocation = config.invocation_params
+    factory: Any = getattr(config, "_tmp_path_factory", None)
+    return Origin(
+        directory=str(invocation.dir),
+        args=tuple(map(os.fspath, invocation.args)),
+        argv=tuple(sys.argv),
+        sys_path=tuple(sys_path),
+        environ=environ,
+        plugins=tuple(name for name in invocation.plugins or () if isinstance(name, str)),
+        options={name: config.getoption(name) for name in _DECIDED_ONCE if name in config.option},
+        basetemp=factory and str(factory.getbasetemp()),
+    )
+
+
+def without_ourselves(machine: Inventory) -> Inventory:
+    """A conftest may have given the main process a context. That makes it no other tenant."""
+
+    def others(card: Card) -> Card:
+        tenants = tuple(pid for pid in card.tenants if pid != os.getpid())
+        if tenants == card.tenants and card is machine.cards[0] and cuda_started():
+            tenants = tenants[1:]  # in a container, NVML knows this process by another number
+        return replace(card, tenants=tenants)
+
+    return replace(machine, cards=tuple(map(others, machine.cards)))
+
+
+class Venue:
+    """This machine, with one sequence at a time."""
+
+    def __init__(self, config: pytest.Config, settings: Settings, origin: Origin) -> None:
+        self.settings = settings
+        self.hosts: list[Host] = []
+        self.seats: list[Seat] = []
+        try:
+            self._open(config, origin)
+        except BaseException:
+            self.close()
+            raise
+
+    def _open(self, config: pytest.Config, origin: Origin) -> None:
+        self.hosts.append(runner := Runner(origin, self.settings.forks))
+        machine = without_ourselves(runner.inventory())
+        self.seats.append(Seat(runner, machine, machine.cards))
+
+    def start_collecting(self) -> None:
+        """The sequence's workers collect while the main process does."""
+        for seat in self.seats:
+            trial = Trial((), start="plain", live=True, trace=self.settings.trace)
+            seat.host.send_ahead(replace(trial, environ=seat.environ, cards=len(seat.cards)))
+
+    def run_sequence(self, sequencer: Sequencer, tests: Sequence[Test]) -> None:
+        jobs: list[Job] = [sequencer.job(tests, tests, self.seats[0])]
+        sequencer.run(jobs)
+
+    def rest(self) -> None:
+        for host in self.hosts:
+            host.rest()
+
+    def close(self) -> None:
+        while self.hosts:
+            self.hosts.pop().close()
