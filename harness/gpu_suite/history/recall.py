@@ -47,9 +47,13 @@ def recorded_peaks(store: Store) -> dict[str, int]:
     """The most that each test's process took on the card in the latest runs."""
     wanted = {"executions": ("nodeid", "phase", "gpu_process_peak_bytes")}
     peaks: dict[str, int] = {}
-    for _, tables in islice(_read(store, _newest(store, store.finished_ids()), wanted), _TIMED_RUNS):
+    for _, tables in islice(
+        _read(store, _newest(store, store.finished_ids()), wanted), _TIMED_RUNS
+    ):
         rows = _in_phases(tables["executions"], "sequence", "isolated")
-        for nodeid, peak in zip(_ids(rows), rows["gpu_process_peak_bytes"].to_pylist(), strict=True):
+        for nodeid, peak in zip(
+            _ids(rows), rows["gpu_process_peak_bytes"].to_pylist(), strict=True
+        ):
             peaks[nodeid] = max(peak or 0, peaks.get(nodeid, 0))
     return peaks
 

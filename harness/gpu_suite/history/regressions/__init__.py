@@ -1,0 +1,117 @@
+"""What got worse, or better, since earlier runs."""
+
+from collections.abc import Sequence
+
+from gpu_suite.errors import BadInput
+from gpu_suite.history.choosing import baseline_runs
+from gpu_suite.history.frames import Frames, StoredRun
+from gpu_suite.history.regressions import kernels, verdicts
+from gpu_suite.history.regressions.entries import Comparison, Shift
+from gpu_suite.history.regressions.memory import GPU_METRICS, Memory
+from gpu_suite.history.regressions.timing import FLOORS, Timing
+from gpu_suite.history.regressions.window import Window
+from gpu_suite.history.store import Damaged, Store
+from gpu_suite.history.tables import collected_id, read_tables
+from gpu_suite.records import Change, Run
+
+__all__ = ["REMEASURES", "Baseline", "Comparison", "Shift"]
+
+REMEASURES = 5  # processes for each suspect and each control
+_MOST_SUSPECTS = 60
+_CIRCUMSTANCES = ("nodeid", "phase", "outcome", "worker", "card", "traced", "warmup", "gpu_source")
+_WANTED = {
+    "tests": verdicts.COLUMNS,
+    "executions": (*_CIRCUMSTANCES, *FLOORS, *GPU_METRICS, "host_peak_bytes"),
+    "kernels": kernels.COLUMNS,
+}
+
+
+class Baseline:
+    """The earlier runs that one run is compared with. Each method takes that run's frames.
+
+    Attributes:
+        problems: one sentence for each damaged file that was passed over.
+    """
+
+    def __init__(self, stored: Sequence[StoredRun], problems: Sequence[str] = ()) -> None:
+        self._stored = list(stored)
+        self.problems = list(problems)
+
+    @classmethod
+    def choose(cls, store: Store, run: Run, ref: str | None = None) -> "Baseline | None":
+        """The runs that ``ref`` names, or else the recent comparable ones, if there are any.
+
+        Raises:
+            BadInput: ``ref`` names no readable run on this kind of card.
+        """
+        stored: list[StoredRun] = []
+        problems: list[str] = []
+        for other in baseline_runs(store, run, ref, problems):
+            try:
+                stored.append((other, read_tables(store, other["id"], _WANTED)))
+            except Damaged as damage:
+                problems.append(str(damage))
+        if ref is not None and not stored:
+            raise BadInput(problems[0])
+        return cls(stored, problems) if stored else None
+
+    @property
+    def run_ids(self) -> list[str]:
+        return [run["id"] for run, _ in self._stored]
+
+    def suspected(self, frames: Frames) -> list[str]:
+        """The tests to measure again, the strongest case first."""
+        window = Window(self._beside(frames))
+        return _ids(window, _suspects(window, Timing(window)))
+
+    def controls(self, frames: Frames) -> list[str]:
+        """Healthy tests to measure along with them, which tell a slow machine from a slow test."""
+        window = Window(self._beside(frames))
+        timing = Timing(window)
+        return _ids(window, timing.controls(_suspects(window, timing)))
+
+    def compare(self, frames: Frames) -> Comparison:
+        stored = self._beside(frames)
+        window = Window(stored)
+        timing = Timing(window)
+        worse, fixes = verdicts.compare_verdicts(stored)
+        measured = [
+            *Memory(window).regressions(),
+            *timing.regressions(),
+            *kernels.compare_kernels(stored),
+        ]
+        tests = stored[-1][1]["tests"]
+        quarantined = set(tests.filter(tests["quarantined"].is_valid())["nodeid"].to_pylist())
+        worse += [shift for shift in measured if shift["nodeid"] not in quarantined]
+        return Comparison(
+            baseline=self.run_ids,
+            regressions=sorted(worse, key=lambda shift: not shift["confirmed"]),
+            fixes=fixes,
+            environment=_changes(stored[-2][0], stored[-1][0]),
+            machine=timing.machine(),
+        )
+
+    def _beside(self, frames: Frames) -> list[StoredRun]:
+        return [*self._stored, frames.stored[-1]]
+
+
+def _suspects(window: Window, timing: Timing) -> list[int]:
+    return list(dict.fromkeys([*Memory(window).suspects(), *timing.suspects()]))[:_MOST_SUSPECTS]
+
+
+def _ids(window: Window, tests: list[int]) -> list[str]:
+    return [collected_id(window.nodeids[test]) for test in tests]
+
+
+def _changes(old: Run, new: Run) -> list[Change]:
+    def environment(run: Run) -> dict[str, str | None]:
+        cards = str(len(run.get("devices") or []))
+        versions = run.get("versions") or {}
+        return {"driver": run.get("driver"), "cards": cards, **versions, "mode": run.get("mode")}
+
+    before, after = environment(old), environment(new)
+    return [
+        Change(what=what, before=before.get(what), after=after.get(what))
+        for what in before | after
+        if before.get(what) != after.get(what)
+    ]

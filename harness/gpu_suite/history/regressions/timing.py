@@ -1,0 +1,209 @@
+"""Growth in time. One slow execution makes a suspect; only new measurements confirm it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from gpu_suite.history.regressions.entries import Machine, Shift
+from gpu_suite.history.regressions.window import Executions, Flags, Floats, Window, counts, medians
+
+MARGIN = 1.15
+# Growth below these is the scheduler's, or the timer's.
+FLOORS = {"call_seconds": 0.002, "benchmark_seconds": 1e-5, "seconds": 0.01}
+CROWD = 5  # fewer tests than this say nothing about the machine
+# By the number of runs in the baseline: the median of a few may itself be a lucky one.
+_MARGINS = np.array([np.inf, 1.45, 1.25, 1.2, 1.2, MARGIN])
+_SLOW_MACHINE = 1.1
+_LEAST_PROCESSES = 3
+_CONTROLS = 3
+_ERRORS = 2.0  # how many of its own standard errors a growth must span
+
+
+@dataclass
+class Times:
+    """One metric of every test, each in the phase where this run has it."""
+
+    window: Window
+    metric: str
+    series: Floats
+    cold: Flags  # tonight's value includes a warm-up, and the baseline's do not
+
+    @classmethod
+    def of(cls, window: Window, metric: str) -> "Times":
+        def matrix(warm_only: bool) -> Floats:
+            in_sequence, alone = (
+                np.column_stack(
+                    [
+                        each.least(metric, _timed(each, phase, warm_only))
+                        for each in window.executions
+                    ]
+                )
+                for phase in ("sequence", "isolated")
+            )
+            return np.where(sequenced[:, None], in_sequence, alone)
+
+        sequenced = np.zeros(len(window.nodeids), bool)
+        sequenced[window.head.test[window.head.where("phase", "sequence")]] = True
+        warm, any_kind = matrix(True), matrix(False)
+        # A test that always compiles has only cold times. Warm ones above those still convict it.
+        known_warm = counts(warm[:, :-1]) > 0
+        series = np.where(known_warm[:, None], warm, any_kind)
+        cold = np.isnan(series[:, -1])
+        series[cold, -1] = any_kind[cold, -1]
+        series[series <= 0] = np.nan
+        return cls(window, metric, series, cold)
+
+    @cached_property
+    def usual(self) -> Floats:
+        return medians(self.series[:, :-1])
+
+    @cached_property
+    def ratio(self) -> Floats:
+        return self.series[:, -1] / self.usual
+
+    @cached_property
+    def telling(self) -> Flags:
+        """The tests that are long enough to show how fast the machine was."""
+        return (self.usual >= FLOORS[self.metric]) & ~np.isnan(self.ratio) & ~self.cold
+
+    @cached_property
+    def machines(self) -> list[Flags]:
+        """The tests of each shard, since each may have had a machine of its own."""
+        shards = self.window.head.texts("shard")
+        return [shards == shard for shard in sorted(set(shards))]
+
+    @cached_property
+    def pace(self) -> Floats:
+        """For each test, how much slower than usual its machine was. At least 1."""
+        pace = np.ones(len(self.usual))
+        for tests in self.machines:
+            if len(ratios := self.ratio[tests & self.telling]) >= CROWD:
+                pace[tests] = max(1.0, np.median(ratios))
+        return pace
+
+    @cached_property
+    def margin(self) -> Floats:
+        return _MARGINS[np.minimum(counts(self.series[:, :-1]), len(_MARGINS) - 1)]
+
+    @cached_property
+    def suspected(self) -> Flags:
+        expected = self.usual * self.pace
+        return self.series[:, -1] > np.maximum(
+            expected * self.margin, expected + FLOORS[self.metric]
+        )
+
+    @cached_property
+    def again(self) -> dict[int, Floats]:
+        """The new measurements of each test that has enough of them."""
+        head = self.window.head
+        # A process's first execution pays for wide fixtures and its last tears them down.
+        rows = _timed(head, "remeasure", warm_only=self.metric != "seconds")
+        tests = np.unique(head.test[rows]).tolist()
+        samples = {test: head.by_process(self.metric, rows, test) for test in tests}
+        return {test: found for test, found in samples.items() if len(found) >= _LEAST_PROCESSES}
+
+    @cached_property
+    def later_pace(self) -> Floats:
+        """The pace while tests were measured again, by the healthy ones among them."""
+        pace = self.pace.copy()
+        for tests in self.machines:
+            healthy = tests & self.telling & ~self.suspected
+            ratios = [np.median(new) / self.usual[i] for i, new in self.again.items() if healthy[i]]
+            if ratios:
+                pace[tests] = max(1.0, np.median(ratios))
+        return pace
+
+    def judge(self, test: int) -> Shift | None:
+        """None for a suspect that is cleared."""
+        series, usual = self.series[test], self.usual[test]
+        if (samples := self.again.get(test)) is None:
+            shift = self.window.shift(test, self.metric, series, usual, series[-1], False)
+            return None if self.cold[test] else shift
+        after, expected = float(np.median(samples)), usual * self.later_pace[test]
+        noise = np.exp(_ERRORS * _standard_error(series[:-1], samples))
+        if after <= max(expected * max(self.margin[test], noise), expected + FLOORS[self.metric]):
+            return None
+        series = np.append(series[:-1], after)
+        return self.window.shift(test, self.metric, series, usual, after, True)
+
+
+def _timed(executions: Executions, phase: str, warm_only: bool) -> Flags:
+    rows: Flags = executions.where("phase", phase) & ~executions.values("traced")
+    return rows & ~executions.values("warmup") if warm_only else rows
+
+
+def _standard_error(old: Floats, new: Floats) -> float:
+    """Of the difference between the two medians, as logarithms, by the median deviation."""
+    groups = [np.log(group[group > 0]) for group in (old, new)]
+    if not all(map(len, groups)):
+        return np.inf
+    deviations = np.concatenate([np.abs(group - np.median(group)) for group in groups])
+    spread = 1.4826 * np.median(deviations)
+    return float(spread * np.sqrt(sum(np.pi / 2 / len(group) for group in groups)))
+
+
+class Timing:
+    def __init__(self, window: Window) -> None:
+        self._window = window
+        self._call, self._benchmark, self._whole = (Times.of(window, metric) for metric in FLOORS)
+
+    @cached_property
+    def _suspects(self) -> list[tuple[Times, Flags]]:
+        call, benchmark, whole = self._call, self._benchmark, self._whole
+        # A benchmark repeats until its time is up, so the length of its test means little.
+        plain = np.isnan(benchmark.ratio)
+        # Wide fixtures are paid for by whichever test comes first or last, so a test's fixtures
+        # are only judged in an unchanged order.
+        beyond_call = whole.series[:, -1] - call.series[:, -1] + call.usual * whole.pace
+        fixtures = whole.suspected & (beyond_call > whole.usual * whole.pace * MARGIN)
+        fixtures &= self._window.same_company.all() & self._same_tests
+        return [
+            (benchmark, benchmark.suspected),
+            (call, call.suspected & plain),
+            (whole, fixtures & ~call.suspected),
+        ]
+
+    @property
+    def _same_tests(self) -> bool:
+        *earlier, run = self._window.runs
+        return earlier[-1].get("suite_digest") == run.get("suite_digest")
+
+    def suspects(self) -> list[int]:
+        """The strongest first, and last those that a warm-up may explain."""
+        ranked = sorted(
+            (bool(times.cold[test]), -times.ratio[test], test)
+            for times, tests in self._suspects
+            for test in np.flatnonzero(tests).tolist()
+        )
+        return list(dict.fromkeys(test for *_, test in ranked))
+
+    def controls(self, suspects: list[int]) -> list[int]:
+        """Healthy tests about as long as the suspects, for each kind of time that is in doubt."""
+        chosen: list[int] = []
+        for times, tests in self._suspects:
+            free = times.telling & ~times.suspected
+            free[suspects] = False
+            if not (lengths := [times.usual[test] for test in suspects if tests[test]]):
+                continue
+            candidates = np.flatnonzero(free)
+            distance = np.abs(np.log(times.usual[candidates] / np.median(lengths)))
+            chosen += candidates[np.argsort(distance, kind="stable")[:_CONTROLS]].tolist()
+        return list(dict.fromkeys(chosen))
+
+    def regressions(self) -> Iterator[Shift]:
+        for times, tests in self._suspects:
+            yield from filter(None, map(times.judge, np.flatnonzero(tests).tolist()))
+
+    def machine(self) -> Machine | None:
+        for times in (self._call, self._benchmark):
+            if (ratio := float(times.pace.max(initial=1.0))) > _SLOW_MACHINE:
+                tests = int((times.telling & (times.pace == ratio)).sum())
+                return Machine(
+                    ratio=round(ratio, 3),
+                    words=f"Slow all over: {tests:,} tests typically took {ratio:.2f} times as "
+                    "long as usual. The cause is the machine, or something that all of them use. "
+                    "Each test is judged against that pace.",
+                )
+        return None

@@ -1,0 +1,134 @@
+"""Where a test's time or memory moved to a new level, and stayed there."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gpu_suite.history.frames import Frames, StoredRun
+from gpu_suite.history.regressions import memory, timing
+from gpu_suite.history.regressions.window import Floats, counts, medians
+from gpu_suite.history.store import card_of
+
+_TIMES = ("call_seconds", "benchmark_seconds")
+# What `find_steps` reads of the executions. It makes do without any of them but the phase.
+COLUMNS = ("phase", "traced", "warmup", "outcome", "gpu_source", *_TIMES, *memory.GPU_METRICS)
+_LASTING = 3  # runs
+_ERRORS = 6.0  # a year of 5,000 tests has a million places where a step could be seen by chance
+
+
+class Step(NamedTuple):
+    nodeid: str
+    metric: str
+    run_id: str  # the first run at the new level
+    before: float
+    after: float
+    good_commit: str | None  # of the last run at the old level
+    bad_commit: str | None
+
+
+def find_steps(frames: Frames) -> pd.DataFrame:
+    """A row for each lasting step, up or down, with each kind of card kept apart."""
+    cards: dict[str, list[StoredRun]] = {}
+    for run, tables in frames.stored:
+        if "executions" in tables:
+            cards.setdefault(card_of(run), []).append((run, tables))
+    steps = [step for stored in cards.values() for step in _steps_of_card(stored)]
+    return pd.DataFrame(steps, columns=list(Step._fields))
+
+
+def _steps_of_card(stored: list[StoredRun]) -> Iterator[Step]:
+    runs = [run for run, _ in stored]
+    phase = "isolated" if runs[-1].get("mode") == "isolated" else "sequence"
+    tables = [tables["executions"] for _, tables in stored]
+    ids = pc.unique(pa.concat_arrays([pc.unique(table["nodeid"]) for table in tables]))
+    tests = [pc.index_in(table["nodeid"], ids).to_numpy() for table in tables]
+    for metric in (*_TIMES, *memory.GPU_METRICS):
+        if metric not in tables[0].column_names:
+            continue
+        matrix = np.full((len(ids), len(runs)), np.nan)
+        for night, table in enumerate(tables):
+            rows = _alike(table, phase, metric)
+            values = table[metric].to_numpy()[rows].astype(np.float64)
+            np.fmin.at(matrix[:, night], tests[night][rows], values)
+        for test, good, bad, before, after in _steps_in(matrix, metric):
+            commits = runs[good].get("commit"), runs[bad].get("commit")
+            yield Step(ids[test].as_py(), metric, runs[bad]["id"], before, after, *commits)
+
+
+def _alike(table: pa.Table, phase: str, metric: str) -> Any:
+    wanted: dict[str, list[object]] = {"phase": [phase], "outcome": ["passed", "xpassed"]}
+    wanted |= (
+        {"traced": [False], "warmup": [False]} if metric in _TIMES else {"gpu_source": ["pool"]}
+    )
+    present = wanted.keys() & table.column_names
+    return np.all([pc.is_in(table[c], pa.array(wanted[c])).to_numpy() for c in present], axis=0)
+
+
+def _steps_in(matrix: Floats, metric: str) -> Iterator[tuple[int, int, int, float, float]]:
+    """Each step's test, its last night before and first night after, and the two levels."""
+    if metric in _TIMES:
+        margin, floor = timing.MARGIN, timing.FLOORS[metric]
+        even = matrix / _pace(matrix, floor)
+    else:
+        margin, floor, even = memory.MARGIN, memory.POOL_FLOOR, matrix
+    # On this scale a step is the same distance for all sizes, and what is below the floor is flat.
+    scaled = np.log(np.maximum(even, floor / 2))
+    least = float(np.log(margin))
+    spread = np.fmax.reduce(scaled, axis=1) - np.fmin.reduce(scaled, axis=1)
+    for test in np.flatnonzero((spread > least) & (counts(matrix) >= 2 * _LASTING)).tolist():
+        nights = np.flatnonzero(~np.isnan(matrix[test]))
+        edges = _edges(scaled[test, nights], least)
+        if len(edges) == 2:
+            continue
+        levels = [float(np.median(matrix[test, nights[a:b]])) for a, b in pairwise(edges)]
+        for edge, (before, after) in zip(edges[1:], pairwise(levels), strict=False):
+            low, high = sorted((before, after))
+            if high > max(low * margin, low + floor):
+                yield test, nights[edge - 1], nights[edge], before, after
+
+
+def _pace(times: Floats, floor: float) -> Floats:
+    """How slow the machine was on each night."""
+    usual = medians(times)
+    ratios = (times[usual >= floor] / usual[usual >= floor, None]).T
+    return np.where(counts(ratios) >= timing.CROWD, medians(ratios), 1.0)
+
+
+def _edges(series: Floats, least: float) -> list[int]:
+    """Where each level starts, and the end: binary segmentation, then joining what is alike."""
+    jumps = np.sort(np.abs(np.diff(series)))
+    noise = 0.886 * jumps[: -max(2, len(jumps) // 50)].mean()  # the largest may be the steps
+    # A median of three removes single outliers, and leaves each edge where it is.
+    padded = np.concatenate([series[2:3], series, series[-3:-2]])
+    smooth = np.sort([padded[:-2], series, padded[2:]], axis=0)[1]
+    edges = [0, *_cuts(smooth, 0, len(series), max(3 * noise, least)), len(series)]
+    while len(edges) > 2:
+        levels = np.array([np.median(series[a:b]) for a, b in pairwise(edges)])
+        sizes = np.diff(edges)
+        needed = np.maximum(least, _ERRORS * noise * np.sqrt(1 / sizes[:-1] + 1 / sizes[1:]))
+        strength = np.abs(np.diff(levels)) / needed
+        if sizes.min() < _LASTING:  # too short to count: it joins the neighbour that is nearer
+            short = np.minimum(sizes[:-1], sizes[1:]) < _LASTING
+            strength = np.where(short, -1 / (1 + strength), strength)
+        if strength.min() > 1:
+            break
+        del edges[int(strength.argmin()) + 1]
+    return edges
+
+
+def _cuts(series: Floats, start: int, end: int, threshold: float) -> list[int]:
+    cuts, parts = [], [(start, end)]
+    while parts:
+        start, end = parts.pop()
+        if (size := end - start) < 2 or np.ptp(part := series[start:end]) < threshold:
+            continue
+        left = np.arange(1, size)
+        gain = np.abs(np.cumsum(part - part.mean())[:-1]) / np.sqrt(left * (size - left))
+        cuts.append(cut := start + 1 + int(gain.argmax()))
+        parts += [(start, cut), (cut, end)]
+    return sorted(cuts)
