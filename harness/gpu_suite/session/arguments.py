@@ -111,5 +111,7 @@ def selection(config: pytest.Config) -> str:
     for path in (*(config.getoption("ignore") or ()), *(config.getoption("ignore_glob") or ())):
         words += ["--ignore", str(path)]
     words += [f"--{dest}" for dest in ("lf", "stepwise") if config.getoption(dest, False)]
+    if (order := config.getoption("gpu_order") or "").startswith("@"):
+        words += ["--gpu-order", order]
     start = relative(config.invocation_params.dir, str(config.rootpath))
     return shlex.join(words if start == "." else [f"{start}:", *words])

@@ -147,11 +147,11 @@ class Conductor:
         stopped: BaseException | None = None
         with campaign.lab.interrupts.deferred():
             try:
-                if errors and not self._config.getoption("continue_on_collection_errors"):
-                    plural = "s" * (errors != 1)
-                    raise session.Interrupted(f"{errors} error{plural} during collection")
                 if self._director is not None:
                     self._director.conduct(campaign)
+                elif errors and not self._config.getoption("continue_on_collection_errors"):
+                    plural = "s" * (errors != 1)
+                    raise session.Interrupted(f"{errors} error{plural} during collection")
                 else:
                     campaign.run()
                     campaign.report_the_rest()

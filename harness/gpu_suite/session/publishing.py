@@ -21,6 +21,7 @@ from gpu_suite.records import FINDINGS, Entry, Run
 from gpu_suite.session import arguments
 from gpu_suite.session.campaign import Campaign
 from gpu_suite.session.masking import Mask
+from gpu_suite.session.remeasuring import remeasure
 from gpu_suite.session.seats import Seat
 from gpu_suite.session.settings import Settings
 from gpu_suite.trials.matching import relative
@@ -139,10 +140,7 @@ class Publisher:
         if self._settings.baseline is None and self._store.finished_ids():
             self._choose_baseline()
         if self._baseline is not None and campaign.halt is None:
-            from gpu_suite.session.remeasuring import remeasure
-
-            frames = self._journal.frames(self._run, _entries(campaign))
-            remeasure(campaign, self._baseline, frames)
+            remeasure(campaign, self._baseline, self._journal.frames(self._run, []), self._mask)
 
     def finish(self, campaign: Campaign, undisturbed: bool, collection_errors: int) -> Outcome:
         settings, lab, run = self._settings, campaign.lab, self._run
@@ -154,7 +152,7 @@ class Publisher:
         run.update(
             {
                 "finished": datetime.now(UTC).isoformat(timespec="microseconds"),
-                "complete": undisturbed and not (campaign.halt and unrun),
+                "complete": undisturbed and not collection_errors and not (campaign.halt and unrun),
                 "not_run": self._mask.text.deep(lab.not_run),
                 "cost": lab.cost,
             }
@@ -176,12 +174,12 @@ class Publisher:
         comparison = None
         if self._baseline is not None:
             comparison = self._baseline.compare(self._journal.frames(run, entries))
-            run["baseline"] = self._baseline.ids
+            run["baseline"] = self._baseline.run_ids
+            outcome.remarks += self._baseline.problems
             outcome.regressions = beyond_findings(comparison)
-        spared = {entry["nodeid"] for entry in entries if "quarantined" in entry}
         regressions = comparison["regressions"] if comparison else []
         if "regression" in settings.fail_on:
-            outcome.fails |= any(r["confirmed"] and r["nodeid"] not in spared for r in regressions)
+            outcome.fails |= any(regression["confirmed"] for regression in regressions)
         if settings.json is not None:
             result = {"format": 1, "run": run, "tests": entries, "cost": run["cost"]}
             result["regressions"] = regressions

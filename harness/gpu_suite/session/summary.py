@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from gpu_suite.commands.common import count, inert
-from gpu_suite.records import FINDINGS, Entry
+from gpu_suite.records import FINDINGS, Entry, NotRun
+from gpu_suite.sizes import format_size
 
 if TYPE_CHECKING:
     from gpu_suite.session.publishing import Outcome
@@ -54,8 +55,6 @@ def _evidence(entry: Entry) -> list[str]:
 
 
 def _culprits(entry: Entry) -> list[str]:
-    from gpu_suite.sizes import format_size
-
     if holders := entry.get("holders"):
         return [
             holder["nodeid"] + (f" keeps {format_size(holder['bytes'])}" if holder["bytes"] else "")
@@ -121,6 +120,14 @@ def _regressions(regressions: Sequence[Mapping[str, Any]]) -> Iterator[Line]:
     yield "", {}
 
 
+def not_run_lines(not_run: Sequence[NotRun]) -> Iterator[Line]:
+    reasons: dict[str, list[str]] = {}
+    for item in not_run:
+        reasons.setdefault(item["reason"], []).append(item["what"])
+    for reason, names in reasons.items():
+        yield f"Not run: {', '.join(names)} ({_brief(reason)})", {"yellow": True}
+
+
 def write(reporter: Any, outcome: "Outcome") -> None:
     findings = [entry for entry in outcome.entries if entry["verdict"] in FINDINGS]
     lines: list[Line] = []
@@ -138,11 +145,7 @@ def write(reporter: Any, outcome: "Outcome") -> None:
         last += "." if outcome.run["complete"] else ", and the run is incomplete."
         last += f" Report: {outcome.report}" if outcome.report else ""
     lines += [(_brief(remark), {"yellow": True}) for remark in dict.fromkeys(outcome.remarks)]
-    reasons: dict[str, list[str]] = {}
-    for item in outcome.run["not_run"]:
-        reasons.setdefault(item["reason"], []).append(item["what"])
-    for reason, names in reasons.items():
-        lines.append((f"Not run: {', '.join(names)} ({_brief(reason)})", {"yellow": True}))
+    lines += not_run_lines(outcome.run["not_run"])
     for text, markup in [*lines, *[(last, {})] * bool(last)]:
         reporter.write_line(inert(text), **markup)
     for annotation in outcome.annotations:

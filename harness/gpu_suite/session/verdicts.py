@@ -110,11 +110,8 @@ class Verdicts:
             command = self._commands.up_to(test.failing_turn, repeat=len(runs))
         decide(test, verdict, shown, summary=summary, evidence=evidence, reproduce=command)
 
-    def report(self, test: Test) -> None:
-        """Make the verdict final."""
-        if test.reported:
-            return
-        test.reported = True
+    def final(self, test: Test) -> Entry:
+        """Its entry as the world may see it."""
         if test.entry is None:
             self.at_face_value(test)
         entry = test.entry
@@ -126,9 +123,17 @@ class Verdicts:
         turn = test.failing_turn or next(iter(test.turns), None)
         if turn is not None and turn.stretch.seat.lane is not None:
             entry["lane"] = turn.stretch.seat.lane
-        test.entry = entry = self._mask.entry(entry)
+        return self._mask.entry(entry)
+
+    def report(self, test: Test) -> None:
+        """Make the verdict final, and tell pytest."""
+        if test.reported:
+            return
+        test.reported = True
+        test.entry = entry = self.final(test)
         self._journal.add_test(entry)
         if test.shown is not None:
+            turn = test.failing_turn or next(iter(test.turns), None)
             self._tell_pytest(test, test.shown, entry, turn and turn.stretch.seat.node)
             test.shown.reports = b""
 

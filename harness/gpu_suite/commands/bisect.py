@@ -1,0 +1,129 @@
+"""``gpu-suite bisect``: diagnose one test, over tests, over GPU states, or over commits."""
+
+import argparse
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from gpu_suite.bisecting.commits import CommitSearch, check_good, first_bad_commit
+from gpu_suite.bisecting.director import Director, OutsideTestpaths
+from gpu_suite.commands.common import add_json, inert, print_json, print_line
+from gpu_suite.errors import BadInput
+from gpu_suite.history.store import Store
+from gpu_suite.records import FINDINGS, Entry
+from gpu_suite.session import summary
+
+_PASSED_ON = {
+    "--gpu-bisect-time": ("SECONDS", "limit for each search (default 600)"),
+    "--gpu-timeout": ("SECONDS", "limit for one test (default 300)"),
+    "--gpu-states": ("LIST", "the states to try if no order makes it fail (default: all)"),
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s NODEID [--order FILE] [--good REF] [options] [-- PYTEST_ARGS]"
+    parser.add_argument("nodeid", metavar="NODEID", help="the test, as pytest names it")
+    parser.add_argument(
+        "--order",
+        type=Path,
+        metavar="FILE",
+        help="a list of ids, a result JSON, JUnit XML or a pytest -v log "
+        "(default: the last run's order, else pytest's)",
+    )
+    parser.add_argument("--good", metavar="REF", help="also find the first bad commit since REF")
+    parser.add_argument("--store", metavar="DIR", help="the history (default: pytest's)")
+    for flag, (placeholder, text) in _PASSED_ON.items():
+        parser.add_argument(flag, metavar=placeholder, help=text)
+    add_json(parser)
+
+
+@contextmanager
+def _as_pytest(arguments: list[str]) -> Iterator[None]:
+    """Standard output is kept for the answer, and what conftests change is put back."""
+    argv, environ = sys.argv[:], dict(os.environ)
+    sys.argv[1:] = arguments
+    sys.stdout.flush()
+    answer = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with chdir(os.curdir):
+            yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(answer, 1)
+        os.close(answer)
+        sys.argv[:] = argv
+        os.environ.clear()
+        os.environ.update(environ)
+
+
+def _diagnose(args: argparse.Namespace, pytest_args: list[str]) -> tuple[Director, int]:
+    given = {flag: getattr(args, flag[2:].replace("-", "_")) for flag in _PASSED_ON}
+    given["--gpu-store"] = args.store
+    arguments = [f"{flag}={value}" for flag, value in given.items() if value is not None]
+    arguments += ["--gpu-suite", "--gpu-mode=triage", *pytest_args]
+    # A search is no run of the suite, so it leaves nothing in the history.
+    with tempfile.TemporaryDirectory() as scratch, _as_pytest(arguments):
+        journal = Store(scratch).begin({"id": "bisect"})
+        director = Director(args.nodeid, args.order and args.order.absolute(), journal)
+        return director, pytest.main(arguments, plugins=[director])
+
+
+def _search_commits(args: argparse.Namespace, director: Director, entry: Entry) -> CommitSearch:
+    before = entry["culprits"] or entry["suspects"] if entry["verdict"] == "victim" else []
+    if "suite" in entry["evidence"] and not entry["evidence"].get("alone", {"failed": 0})["failed"]:
+        before = director.earlier
+    return first_bad_commit(
+        director.nodeid,
+        args.good,
+        args.pytest_args,
+        before,
+        next(iter(entry["states"]), None),
+        lambda text: print(inert(f"gpu-suite: {text}"), file=sys.stderr, flush=True),
+        director.seconds or 600,
+        entry["error"],
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    started = time.monotonic()
+    if args.good is not None:
+        check_good(args.good)
+    director, status = _diagnose(args, args.pytest_args)
+    if isinstance(director.problem, OutsideTestpaths):
+        folder = Path(args.nodeid.partition("::")[0]).parent
+        director, status = _diagnose(args, [*args.pytest_args, str(folder)])
+    if director.problem is not None:
+        raise director.problem
+    if (entry := director.entry) is None or status == pytest.ExitCode.INTERNAL_ERROR:
+        if status == pytest.ExitCode.INTERRUPTED:
+            raise KeyboardInterrupt
+        print(director.printed.getvalue(), end="", file=sys.stderr)
+        raise BadInput(f"pytest could not run the test (exit code {status:d}), for the reason above")
+    found, interrupted = entry["verdict"] in FINDINGS, status == pytest.ExitCode.INTERRUPTED
+    commits = CommitSearch()
+    if args.good is not None and found and not interrupted:
+        commits = _search_commits(args, director, entry)
+    cost = {
+        "executions": director.cost["executions"] + commits.executions,
+        "processes": director.cost["processes"] + commits.processes,
+        "seconds": round(time.monotonic() - started, 3),
+    }
+    if commits.note:
+        entry["notes"] = [*entry.get("notes", ()), commits.note]
+    if args.json:
+        answer: dict[str, Any] = {**entry, "commit": commits.commit, "cost": cost}
+        print_json(answer | {"candidates": commits.candidates, "not_run": director.not_run})
+    else:
+        for text, _ in (*summary.finding_lines([entry]), *summary.not_run_lines(director.not_run)):
+            print_line(text)
+        if commits.commit is not None:
+            print_line(f"First bad commit: {commits.commit} {commits.subject}")
+    return 1 if found else 130 if interrupted else 0
