@@ -56,7 +56,7 @@ def print_line(text: str) -> None:
 
 def print_problems(problems: Iterable[str]) -> None:
     for problem in problems:
-        print(f"gpu-suite: warning: {problem}", file=sys.stderr)
+        print(f"gpu-suite: warning: {inert(problem)}", file=sys.stderr)
 
 
 def count(number: int, noun: str) -> str:

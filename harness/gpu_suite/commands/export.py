@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from gpu_suite.commands.common import add_store, open_store, positive, print_problems, printable
+from gpu_suite.commands.common import add_store, open_store, positive, print_problems, inert
 from gpu_suite.errors import BadInput
 from gpu_suite.history.frames import ROW_FRAMES, load
 
@@ -68,14 +68,14 @@ def run(args: argparse.Namespace) -> int:
 def _write_csv(table: pa.Table, file: BinaryIO) -> None:
     with pyarrow.csv.CSVWriter(file, table.schema) as writer:
         for batch in table.to_batches():
-            writer.write(pa.record_batch(list(map(_inert, batch.columns)), schema=table.schema))
+            writer.write(pa.record_batch(list(map(_defused, batch.columns)), schema=table.schema))
 
 
-def _inert(column: pa.Array) -> pa.Array:
+def _defused(column: pa.Array) -> pa.Array:
     """A row stays one line, and no cell is a formula to a spreadsheet."""
     if column.type != pa.string():
         return column
     coded = pc.dictionary_encode(column)
-    cells = [printable(text) for text in coded.dictionary.to_pylist()]
+    cells = [inert(text) for text in coded.dictionary.to_pylist()]
     cells = ["'" + cell if _FORMULA.match(cell) else cell for cell in cells]
     return pa.array(cells, pa.string()).take(coded.indices)

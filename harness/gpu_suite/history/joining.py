@@ -75,7 +75,7 @@ def join(shards: Sequence[StoredRun]) -> Joined:
     )
     suite = dict.fromkeys([*tables.pop("suite")["nodeid"].to_pylist(), *verdicts])
     not_run = [nodeid for nodeid in suite if verdicts.get(nodeid, "not-run") == "not-run"]
-    absent = [
+    absent: list[dict[str, object]] = [
         {"nodeid": nodeid, "verdict": "not-run", "summary": "No shard ran it.", "evidence": {}}
         | {field: [] for field in ("culprits", "suspects", "states", "changed")}
         for nodeid in not_run

@@ -18,7 +18,8 @@ def outdated(store: Store, keep: int | None, days: int | None, problems: list[st
     # A journal that was written today may be of a run that still goes on.
     run_ids = [i for i in store.run_ids() if i in finished or _is_stale(store.journal(i))]
     seen: Counter[str] = Counter()
-    old, kept = [], []
+    old: list[str] = []
+    kept: list[str] = []
     now = datetime.now(UTC)
     for run in store.records(run_ids[::-1], problems):
         seen[card_of(run)] += 1

@@ -11,21 +11,21 @@ import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, cast
+from types import UnionType
+from typing import Any, cast, get_args, get_origin, get_type_hints, is_typeddict
 
 from gpu_suite.errors import BadInput
 from gpu_suite.history.journal import Journal, read_header
 from gpu_suite.records import Run
-
-__all__ = ["FORMAT", "Damaged", "Journal", "Store", "card_of", "is_intact"]
 
 FORMAT = 1
 NO_CARD = "no GPU"
 _MARKER = "store.json"
 _OWN_NAMES = {_MARKER, ".gitignore", "runs", "journals", "report.html"}
 _RUN_ID = re.compile(r"\w[\w.+:-]*")
-_RECORD_TYPES: dict[str, type] = {"devices": list, "versions": dict, "shards": list}
+_RECORD_TYPES = get_type_hints(Run)
 
 
 class Damaged(Exception):
@@ -40,6 +40,17 @@ def card_of(run: Run) -> str:
     """The kind of card that a run is filed under."""
     devices = run.get("devices")
     return devices[0]["name"] if devices else NO_CARD
+
+
+def started_at(run: Run) -> datetime:
+    moment = datetime.fromisoformat(run["started"])
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def shard_of(run: Run) -> tuple[int, int]:
+    """K and N. A run that is no shard is part 1 of 1."""
+    k, n = map(int, (run.get("shard") or "1/1").split("/"))
+    return k, n
 
 
 def is_intact(run: Run) -> bool:
@@ -168,6 +179,7 @@ class Store:
 
     def add_journal(self, run_id: str, source: Path) -> None:
         scratch = _temporary(self.path / "journals")
+        scratch.parent.mkdir(parents=True, exist_ok=True)
         try:
             shutil.copyfile(source, scratch)
             scratch.replace(self.journal(run_id))
@@ -190,12 +202,31 @@ class Store:
 def _checked(record: Any, run_id: str) -> Run:
     if not isinstance(record["started"], str):
         raise ValueError("it does not say when the run started")
-    for field, kind in _RECORD_TYPES.items():
-        if not isinstance(record.get(field) or kind(), kind):
-            raise ValueError(f"its {field!r} is not a {kind.__name__}")
+    for field, hint in _RECORD_TYPES.items():
+        if not _fits(record.get(field), hint):
+            raise ValueError(f"its {field!r} is not of the expected type")
     run = cast(Run, {**record, "id": run_id})
-    card_of(run)  # raises now for a device without a name, while the file can still be named
+    for read in (card_of, started_at, shard_of):
+        read(run)  # so that it raises now, while the file can still be named
     return run
+
+
+def _fits(value: Any, hint: Any) -> bool:
+    """Whether JSON has the type of an annotation. Any field may be missing."""
+    if value is None:
+        return True
+    origin, arguments = get_origin(hint), get_args(hint)
+    if is_typeddict(hint):
+        fields = hint.__annotations__.items()
+        return isinstance(value, dict) and all(_fits(value.get(k), each) for k, each in fields)
+    if origin in (list, dict):
+        items = value.values() if isinstance(value, dict) else value
+        return isinstance(value, origin) and all(
+            item is not None and _fits(item, arguments[-1]) for item in items
+        )
+    if origin is UnionType:
+        return any(_fits(value, option) for option in arguments)
+    return origin is not None or isinstance(value, int | float if hint is float else hint)
 
 
 def _names(folder: Path) -> list[str]:

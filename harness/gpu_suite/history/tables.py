@@ -35,7 +35,7 @@ def _columns(record: type, **extra: type) -> dict[str, type]:
     return columns | extra
 
 
-COLUMNS = {
+COLUMNS: dict[str, dict[str, type]] = {
     "runs": _columns(Run, card=str),
     "tests": _columns(Entry, lane=int, shard=str),
     "executions": _columns(ExecutionRow, shard=str),
@@ -98,19 +98,23 @@ def _absent(column: str, kind: type, length: int) -> pa.Array:
 
 def write_run(store: Store, run: Run, tables: Mapping[str, pa.Table]) -> None:
     with store.adding(run["id"]) as folder:
-        for name, table in tables.items():
-            if table.num_rows or name in ("tests", "executions"):
-                # Python opens the file, since Arrow takes only UTF-8 paths.
-                with (folder / f"{name}.parquet").open("wb") as file:
-                    pq.write_table(
-                        table,
-                        file,
-                        compression="zstd",
-                        write_page_checksum=True,
-                        write_statistics=False,
-                        store_schema=False,
-                    )
-        (folder / "run.json").write_text(json.dumps(run, indent=1, default=str) + "\n", "ascii")
+        write_files(folder, run, tables)
+
+
+def write_files(folder: Path, run: Run, tables: Mapping[str, pa.Table]) -> None:
+    for name, table in tables.items():
+        if table.num_rows or name in ("tests", "executions"):
+            # Python opens the file, since Arrow takes only UTF-8 paths.
+            with (folder / f"{name}.parquet").open("wb") as file:
+                pq.write_table(
+                    table,
+                    file,
+                    compression="zstd",
+                    write_page_checksum=True,
+                    write_statistics=False,
+                    store_schema=False,
+                )
+    (folder / "run.json").write_text(json.dumps(run, indent=1, default=str) + "\n", "ascii")
 
 
 def read_tables(

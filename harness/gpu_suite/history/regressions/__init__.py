@@ -38,14 +38,18 @@ class Baseline:
         self.problems = list(problems)
 
     @classmethod
-    def choose(cls, store: Store, run: Run, ref: str | None = None) -> "Baseline | None":
+    def choose(
+        cls, store: Store, run: Run, ref: str | None = None, problems: list[str] | None = None
+    ) -> "Baseline | None":
         """The runs that ``ref`` names, or else the recent comparable ones, if there are any.
+
+        A list given as ``problems`` hears of damaged files even if no run is left.
 
         Raises:
             BadInput: ``ref`` names no readable run on this kind of card.
         """
         stored: list[StoredRun] = []
-        problems: list[str] = []
+        problems = [] if problems is None else problems
         for other in baseline_runs(store, run, ref, problems):
             try:
                 stored.append((other, read_tables(store, other["id"], _WANTED)))

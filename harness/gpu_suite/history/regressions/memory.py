@@ -30,7 +30,8 @@ def _usual(earlier: Floats) -> Floats:
         falls += latest > limit(column)
         latest = np.where(np.isnan(column), latest, column)
     steady = np.fmin(-medians(-earlier, upper=True), latest)
-    return np.where(falls > 1, np.fmax.reduce(earlier, axis=1), steady)
+    usual: Floats = np.where(falls > 1, np.fmax.reduce(earlier, axis=1), steady)
+    return usual
 
 
 class Memory:

@@ -67,7 +67,7 @@ class Executions:
         workers, process = np.unique(self.values("worker")[rows], return_inverse=True)
         found = np.full(len(workers), np.nan)
         np.fmin.at(found, process, self.values(metric)[rows].astype(np.float64))
-        return found[~np.isnan(found)]
+        return np.compress(~np.isnan(found), found)
 
     def texts(self, column: str) -> NDArray[Any]:
         """For each test, a column that is the same in all its executions."""
