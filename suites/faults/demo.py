@@ -3,25 +3,28 @@
 import argparse
 import json
 import os
+import shutil
 import subprocess
 import sys
-import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 
+import psutil
 from expectations import FAULTS, Fault, mismatches
 
 import gpu_suite
-from gpu_suite.device.inventory import inventory
+from gpu_suite.device.inventory import Card, inventory
 from gpu_suite.errors import BadInput
 from gpu_suite.history.describe import describe_run
 from gpu_suite.history.store import Store
 
 ROOT = Path(__file__).absolute().parents[2]
 SAMPLE = ROOT / "docs" / "sample-store"
+RUNS = ROOT / ".gpu-suite" / "demo-runs"  # each fault's own store, result and output
+CARD_BYTES, HOST_BYTES = 750 << 20, 3 << 30  # what the processes of one fault take
 COLUMNS = "{:<6}{:<16}{:<17}{:<18}{:<22}{:<22}{:>7}"
 
 
@@ -49,15 +52,15 @@ def main() -> int:
     run, started = describe_run(ROOT), time.monotonic()
     faults = [fault for fault in FAULTS if not args.names or fault.name in args.names]
     print(COLUMNS.format("", "fault", "verdict", "error", "kernel", "cause", "seconds"), flush=True)
-    with tempfile.TemporaryDirectory() as scratch:
-        outcomes = run_in_waves(faults, Path(scratch), args.jobs)
-        seconds = time.monotonic() - started
-        join(outcomes, store, run, seconds)
+    outcomes = run_in_waves(faults, args.jobs or room_for(machine.cards[0]))
+    seconds = time.monotonic() - started
+    join(outcomes, store, run, seconds)
 
     wrong = [outcome for outcome in outcomes if outcome.problems]
     for outcome in wrong:
-        print(f"\n---- pytest's output for {outcome.fault.label} ----\n{outcome.output}")
+        print(f"\n---- pytest's output for {outcome.fault.name} ----\n{outcome.output}")
     print(f"\n{len(outcomes) - len(wrong)} of {len(outcomes)} as expected, in {seconds:.0f} s.")
+    print(f"What pytest printed for each is under {RUNS}.")
     print("The page:", flush=True)
     status = report("--store", store.path)
     return 1 if wrong else status
@@ -67,42 +70,64 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help="the faults to run (default: all)")
     parser.add_argument("--store", type=Path, default=ROOT / ".gpu-suite" / "demo", metavar="DIR")
-    parser.add_argument("--jobs", type=int, default=os.cpu_count() or 1, help="faults at once")
+    parser.add_argument("--jobs", type=int, help="faults at once (default: from cores and memory)")
     args = parser.parse_args()
     known = sorted({fault.name for fault in FAULTS})
     args.names = {name.replace("-", "_") for name in args.names}
     if unknown := sorted(args.names.difference(known)):
         parser.error(f"there is no fault {', '.join(unknown)}; choose from {', '.join(known)}")
-    if args.jobs < 1:
+    if args.jobs is not None and args.jobs < 1:
         parser.error("--jobs must be at least 1")
     return args
 
 
-def run_in_waves(faults: list[Fault], scratch: Path, jobs: int) -> list[Outcome]:
+def room_for(card: Card) -> int:
+    """How many faults can run at once. One of them takes four fifths of the card."""
+    limits = (
+        (os.cpu_count() or 1) * 3 // 2,  # a fault spends part of its time waiting for the driver
+        card.free_bytes // 5 // CARD_BYTES,
+        psutil.virtual_memory().available // HOST_BYTES,
+    )
+    return max(1, min(limits))
+
+
+def run_in_waves(faults: list[Fault], jobs: int) -> list[Outcome]:
     outcomes = []
     for _, wave in groupby(faults, key=lambda fault: fault.wave):
         with ThreadPoolExecutor(jobs) as pool:
-            outcomes += pool.map(lambda fault: run_fault(fault, scratch / fault.label), wave)
+            outcomes += pool.map(run_fault, wave)
     return outcomes
 
 
-def run_fault(fault: Fault, folder: Path) -> Outcome:
-    folder.mkdir()
-    store, answer = folder / "store", folder / "result.json"
+def environment(fault: Fault) -> dict[str, str]:
+    """The demo starts some 400 processes, so each is spared what it does not need."""
+    quick = {
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+        "PYTEST_PLUGINS": "gpu_suite.plugin",
+        "OPENBLAS_NUM_THREADS": "1",
+    }
+    if not fault.streams:
+        quick["CUDA_DEVICE_MAX_CONNECTIONS"] = "1"  # halves the time to create a context
+    # The faults are meant to fail: they must not annotate a CI job.
+    return {name: os.environ[name] for name in os.environ if not name.startswith("GITHUB_")} | quick
+
+
+def run_fault(fault: Fault) -> Outcome:
+    folder = RUNS / fault.name
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    store, answer, log = folder / "store", folder / "result.json", folder / "output.txt"
     command = [sys.executable, "-m", "pytest", str(fault.path.relative_to(ROOT)), "--gpu-suite"]
-    command += [*fault.options, f"--gpu-store={store}", f"--gpu-json={answer}"]
+    command += ["--gpu-mode=triage", f"--gpu-store={store}", f"--gpu-json={answer}"]
     started = time.monotonic()
-    process = subprocess.run(
-        command,
-        cwd=ROOT,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        errors="replace",
-    )
+    with log.open("wb") as file:
+        status = subprocess.call(
+            command, cwd=ROOT, env=environment(fault), stdout=file, stderr=file
+        )
     result = json.loads(answer.read_bytes()) if answer.exists() else None
-    problems = mismatches(fault, result) if result else [f"pytest exited {process.returncode}"]
-    outcome = Outcome(fault, store, result, problems, process.stdout, time.monotonic() - started)
+    problems = mismatches(fault, result) if result else [f"pytest exited {status}"]
+    output = log.read_text(errors="replace")
+    outcome = Outcome(fault, store, result, problems, output, time.monotonic() - started)
     print(describe(outcome) + "\n", end="", flush=True)
     return outcome
 
@@ -117,7 +142,7 @@ def describe(outcome: Outcome) -> str:
     cells = entry.get("verdict"), error.get("kind"), error.get("kernel"), ", ".join(cause)
     row = COLUMNS.format(
         "WRONG" if outcome.problems else "ok",
-        outcome.fault.label,
+        outcome.fault.name,
         *(cell or "-" for cell in cells),
         f"{outcome.seconds:.1f}",
     )
@@ -127,7 +152,7 @@ def describe(outcome: Outcome) -> str:
 
 def join(outcomes: list[Outcome], store: Store, run: dict, seconds: float) -> None:
     """Record the separate runs as one, so that one page shows every fault."""
-    parts = [outcome for outcome in outcomes if outcome.result and not outcome.fault.variant]
+    parts = [outcome for outcome in outcomes if outcome.result]
     if not parts:
         return
     results = [part.result for part in parts]

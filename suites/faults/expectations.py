@@ -1,5 +1,6 @@
 """What the harness must say about each fault. Every other test in a fault's file must pass."""
 
+import linecache
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,14 +16,10 @@ class Fault:
     kernel: str | None = None
     changed: str | None = None  # what `test_polluter` must be seen to leave different
     says: str | None = None  # words that the error or its traceback must hold
+    line: str | None = None  # words on the source line that the error must point to
+    streams: bool = False  # it needs streams that really run side by side
     wave: int = 0  # the faults of one wave run at once; later waves need more of the card
     cards: int = 1  # with fewer, its state must be reported as not run
-    options: tuple[str, ...] = ("--gpu-mode", "triage")
-    variant: str = ""
-
-    @property
-    def label(self) -> str:
-        return self.name + self.variant
 
     @property
     def path(self) -> Path:
@@ -37,40 +34,29 @@ def _polluter(name: str, kind: str, changed: str, **more) -> Fault:
     return Fault(name, "victim", kind, changed=changed, **more)
 
 
-_SEQUENCE = ("--gpu-mode", "sequence")
-
 # The slowest come first, so that they start first.
 FAULTS = (
     _polluter("tf32", "exception", "torch:tf32-matmul"),
     _state("cold-start"),
     _state("dirty-memory", says="nan"),
     _state("guard-bands", "overrun", says="400 bytes was written past the end, at offset 400"),
-    _state("side-stream"),
-    _state("few-sms"),
+    _state("few-sms", streams=True),
     _state("gc-storm"),
-    _state("other-device", cards=2),
-    Fault("blocking", "failed", "illegal-address", says="# the copy", options=_SEQUENCE),
-    Fault(
-        "blocking",
-        "state-sensitive",
-        "illegal-address",
-        "blocking",
-        says="# the launch",
-        options=(*_SEQUENCE, "--gpu-states", "blocking"),
-        variant=" (on)",
-    ),
-    Fault("left_behind", "failed", "illegal-address"),
     _polluter("pool_limit", "out-of-memory", "cupy:pool-limit"),
-    _polluter("current_stream", "exception", "cupy:current-stream"),
-    Fault("report_14091", "failed", "launch-resources", kernel="batch_norm_backward"),
+    _polluter("current_stream", "exception", "cupy:current-stream", streams=True),
     Fault("report_sniper", "state-sensitive", "launch-resources", "debug-build", "batch_norm_half"),
     _polluter("report_8564", "launch-resources", "env:OPS_BLOCK", kernel="residual_fused"),
-    Fault("report_14034", "state-sensitive", "illegal-address", "dirty-memory"),
+    Fault("report_14034", "state-sensitive", "illegal-address", "dirty-memory", "update_rows"),
+    _state("side-stream", streams=True),
+    _state("slow-streams", streams=True),
+    _polluter("stack_limit", "out-of-memory", "context:stack-limit"),
+    Fault("report_14091", "failed", "launch-resources", kernel="batch_norm_backward"),
     Fault("report_rcnn", "failed", "launch-resources", kernel="roi_pool", says="broadcast_add"),
-    _state("slow-streams", wave=1),
-    _polluter("stack_limit", "out-of-memory", "context:stack-limit", wave=1),
-    _state("low-memory", "out-of-memory", wave=2),
-    _state("busy-neighbour", wave=3),
+    Fault("blocking", "failed", "illegal-address", says="# the copy", line="# the launch"),
+    Fault("left_behind", "failed", "illegal-address", kernel="update_rows"),
+    _state("other-device", cards=2),
+    _state("busy-neighbour", wave=1),
+    _state("low-memory", "out-of-memory", kernel="row_mode", wave=2),
 )
 
 
@@ -96,14 +82,13 @@ def mismatches(fault: Fault, result: dict) -> list[str]:
 def _differences(fault: Fault, entry: dict) -> list[str]:
     error = entry["error"] or {}
     culprits = [nodeid.rpartition("::")[2] for nodeid in entry["culprits"]]
-    needs_replay = fault.verdict != "failed" and "triage" in fault.options
     pairs = {
         "verdict": (fault.verdict, entry["verdict"]),
         "kind": (fault.kind, error.get("kind")),
         "kernel": (fault.kernel, error.get("kernel")),
         "states": ([fault.state] if fault.state else [], entry["states"]),
         "culprits": (["test_polluter"] if fault.changed else [], culprits),
-        "confirmed": (True if needs_replay else None, entry["confirmed"]),
+        "confirmed": (None if fault.verdict == "failed" else True, entry["confirmed"]),
     }
     problems = [
         f"{what} is {found}, not {wanted}"
@@ -115,4 +100,11 @@ def _differences(fault: Fault, entry: dict) -> list[str]:
     text = f"{error.get('message', '')}\n{entry.get('details', '')}"
     if fault.says and fault.says not in text:
         problems.append(f"the failure does not say {fault.says!r}")
+    if fault.line and fault.line not in _source_line(error.get("source", "")):
+        problems.append(f"the error points to {error.get('source')}, not to {fault.line!r}")
     return problems
+
+
+def _source_line(place: str) -> str:
+    path, _, number = place.rpartition(":")
+    return linecache.getline(path, int(number)) if number.isdecimal() else ""

@@ -3,7 +3,7 @@
 import pytest
 
 cupy = pytest.importorskip("cupy")
-pytestmark = pytest.mark.gpu_required
+pytestmark = [pytest.mark.gpu_required, pytest.mark.gpu_states("blocking")]
 
 
 def update(kernel, label):

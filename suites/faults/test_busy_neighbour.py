@@ -1,4 +1,4 @@
-"""A deadline stands in for a wait: on an idle card, 100 tiny steps take about 2 ms."""
+"""A deadline stands in for a wait: on an idle card, 1,000 tiny steps take about 20 ms."""
 
 import time
 
@@ -7,7 +7,7 @@ import pytest
 cupy = pytest.importorskip("cupy")
 pytestmark = [pytest.mark.gpu_required, pytest.mark.gpu_states("busy-neighbour")]
 
-STEPS = 100
+STEPS = 1000
 
 
 def steps_done(kernel, seconds):
@@ -20,7 +20,7 @@ def steps_done(kernel, seconds):
 
 
 def test_fault(kernel):
-    assert steps_done(kernel, seconds=0.04) == STEPS
+    assert steps_done(kernel, seconds=0.5) == STEPS
 
 
 def test_fixed(kernel):

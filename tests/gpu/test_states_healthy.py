@@ -1,37 +1,30 @@
 """No state raises a false alarm. `make demo` shows that each catches its fault."""
 
-import json
-import subprocess
-import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
-from gpu_suite.device.states import BUILT_IN
+from support.gpu_runs import AS_THEY_COME, run
 
 pytestmark = pytest.mark.gpu_required
 
-# Compiling everything again would take longer than all the other states together.
-RECOMPILING = {"cold-start", "debug-build"}
-CASES = {
-    "cupy": [name for name in BUILT_IN if name not in RECOMPILING],
-    "torch": ["dirty-memory", "side-stream", "slow-streams", "few-sms", "gc-storm"],
-}
+# In groups, so that xdist can share them out. The other states are in test_whole_card.py.
+CASES = [
+    ("cupy", "dirty-memory,guard-bands,blocking,gc-storm"),
+    ("cupy", "side-stream,slow-streams,few-sms"),
+    ("cupy", "debug-build"),
+    ("cupy", "cold-start"),
+    ("torch", "dirty-memory,side-stream,slow-streams,few-sms,gc-storm,blocking"),
+]
 
 
-@pytest.mark.parametrize("library", CASES)
-def test_healthy_tests_stay_green(library, tmp_path):
-    pytest.importorskip(library)
+@pytest.mark.parametrize(("library", "states"), CASES)
+def test_healthy_tests_stay_green(library, states, tmp_path):
+    if find_spec(library) is None:
+        pytest.skip(f"needs {library}")
     suite = Path(__file__).with_name(f"healthy_{library}.py")
-    command = [sys.executable, "-m", "pytest", suite, "--gpu-suite", "--gpu-mode=triage"]
-    command += [f"--gpu-states={','.join(CASES[library])}"]
-    command += [f"--gpu-store={tmp_path / 'store'}", f"--gpu-json={tmp_path / 'result.json'}"]
-    process = subprocess.run(command, capture_output=True, text=True)
-    assert process.returncode == 0, process.stdout + process.stderr
-
-    result = json.loads((tmp_path / "result.json").read_bytes())
-    assert {entry["verdict"] for entry in result["tests"]} == {"passed"}
-    not_run = {item["what"] for item in result["run"]["not_run"]}
-    assert not_run <= {"other-device", "low-memory"}  # one card; a card that others are using
-    ran = 1 + len(CASES[library]) - len(not_run)
-    assert result["cost"]["executions"] >= ran * len(result["tests"])
+    done = run(tmp_path, suite, *AS_THEY_COME, f"--gpu-states={states}")
+    assert (done.status, done.not_run) == (0, {})
+    executions = len(states.split(",")) * len(done.result["tests"])
+    assert list(done.executions("state")["outcome"]) == ["passed"] * executions

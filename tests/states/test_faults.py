@@ -12,12 +12,13 @@ from gpu_suite.device.states import BUILT_IN
 
 FOLDER = Path(__file__).parents[2] / "suites" / "faults"
 TABLE = runpy.run_path(str(FOLDER / "expectations.py"))
-FAULTS = {fault.label: fault for fault in TABLE["FAULTS"]}
+FAULTS = {fault.name: fault for fault in TABLE["FAULTS"]}
 
 
 def test_every_file_and_every_state_has_an_expectation():
     assert {fault.path for fault in FAULTS.values()} == set(FOLDER.glob("test_*.py"))
-    assert {fault.state for fault in FAULTS.values()} - {None} == set(BUILT_IN)
+    proved = {fault.state or ("blocking" if fault.line else None) for fault in FAULTS.values()}
+    assert proved - {None} == set(BUILT_IN)
     waves = [fault.wave for fault in FAULTS.values()]
     assert waves == sorted(waves)
 

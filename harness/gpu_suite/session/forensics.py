@@ -68,7 +68,9 @@ def look_outside(lab: Lab, test: Test, tests: Sequence[Test]) -> None:
     (result,) = lab.results("diagnosis", [job])
     read = {path for run in result.executions for path in run.files_read}
     text = turn.execution.failure.details
-    leads = [lead for path, lead in written.items() if path in read or os.path.basename(path) in text]
+    leads = [
+        lead for path, lead in written.items() if path in read or os.path.basename(path) in text
+    ]
     if leads:
         entry.update({"cause": "outside", "summary": OUTSIDE})
         entry["suspects"] = list(dict.fromkeys(other.nodeid for other, _ in leads))

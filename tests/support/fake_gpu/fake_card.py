@@ -11,7 +11,8 @@ state in this module. They keep the rules of the real ones, and compute nothing:
   ``// registers: 96`` refuses a block that is too large with 701; ``// fault: 700`` leaves that
   fatal error for the next synchronise (or raises it, under CUDA_LAUNCH_BLOCKING=1), and every later
   call fails; ``// stack: 32768`` raises the stack limit and keeps 8 GiB; ``// milliseconds: 2``
-  is the time between events around it.
+  is the time between events around it; ``// debug_registers: 96`` counts in a debug build.
+- An array holds one repeated byte, which ``get()`` returns: 0 unless ``memset_async`` set another.
 - Synchronising during a stream capture invalidates the capture.
 
 The environment describes the machine:
@@ -214,6 +215,8 @@ def max_block(registers):
 
 def kernel_traits(code):
     found = {name: int(number) for name, number in re.findall(r"// *(\w+): *(\d+)", code)}
+    if os.environ.get("CUPY_CUDA_COMPILE_WITH_DEBUG") and "debug_registers" in found:
+        found["registers"] = found["debug_registers"]
     return {"registers": 16, "fault": 0, "stack": 0, "milliseconds": 0} | found
 
 

@@ -34,7 +34,7 @@ class State:
 
     name: str
     exposes: str = ""
-    exclusive: bool = False  # takes so much of the card that nothing else may run on it
+    exclusive: bool = False  # takes much of the card, so `tenants` is counted just before it runs
     needs_gpu: bool = False
     fresh: bool = False  # `environ` must be set before any library is imported
 

@@ -31,10 +31,16 @@ class ndarray:
     def get(self):
         """A copy to the host waits for the device."""
         cuda.runtime.deviceSynchronize()
-        return [0] * self.size
+        return [self.data.byte] * self.size
 
 
-empty = zeros = ones = ndarray
+def zeros(shape, dtype="f8"):
+    array = ndarray(shape, dtype)
+    array.data.memset_async(0, array.nbytes)
+    return array
+
+
+empty, ones = ndarray, zeros
 
 
 class RawKernel:

@@ -59,6 +59,11 @@ def cuDeviceGetCount():
 
 
 @_call(1)
+def cuDeviceGet(ordinal):
+    return ordinal
+
+
+@_call(1)
 def cuDeviceGetUuid(device):
     return SimpleNamespace(bytes=UUID(process.devices[device].uuid[4:]).bytes)
 

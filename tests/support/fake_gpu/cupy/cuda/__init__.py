@@ -3,11 +3,13 @@ import cuda.bindings.driver  # noqa: F401
 
 from cupy.cuda import compiler, driver, memory, memory_hook, nvrtc, runtime, stream
 from cupy.cuda.memory import MemoryPool, get_allocator, set_allocator
+from cupy.cuda.memory_hook import MemoryHook
 from cupy.cuda.runtime import Device, is_available
 from cupy.cuda.stream import Stream, get_current_stream
 
 __all__ = [
     "Device",
+    "MemoryHook",
     "MemoryPool",
     "Stream",
     "compiler",

@@ -21,6 +21,10 @@ class OutOfMemoryError(MemoryError):
 class MemoryPointer:
     def __init__(self, ptr, release):
         self.ptr, self._release = ptr, release
+        self.byte = 0  # every byte of it
+
+    def memset_async(self, value, size, stream=None):
+        self.byte = value
 
     def __del__(self):
         self._release()
@@ -58,6 +62,7 @@ class SingleDeviceMemoryPool:
 
     def malloc(self, size):
         size = -(-size // 512) * 512
+        tell("malloc_preprocess", device_id=0, size=size, mem_size=size)
         entry = next((entry for entry in self.cached if entry[0] == size), None)
         if entry:
             self.cached.remove(entry)

@@ -67,6 +67,10 @@ def deviceSetLimit(limit, value):
 cudaLimitStackSize = 0
 
 
+def streamIsCapturing(stream):
+    return stream in process.captures
+
+
 class Device:
     def __init__(self, device=None):
         self.id = getDevice() if device is None else device

@@ -8,6 +8,8 @@ _handles = itertools.count(0x100)
 
 
 class _BaseStream:
+    done = True
+
     def __init__(self, null=False, non_blocking=False):
         self.ptr = 0 if null else next(_handles)
         self.is_non_blocking = non_blocking

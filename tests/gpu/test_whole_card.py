@@ -1,0 +1,74 @@
+"""The states that take much of the card. Run these with nothing else on it, and not under xdist."""
+
+import os
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from gpu_suite.device.inventory import inventory
+from support.gpu_runs import AS_THEY_COME, KERNELS, run, start, write_suite
+
+pytestmark = pytest.mark.gpu_required
+
+
+@pytest.fixture(autouse=True)
+def quiet_card():
+    if strangers():
+        pytest.skip("needs a card that no other process is using")
+
+
+def strangers():
+    return set(inventory().cards[0].tenants) - {os.getpid()}
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+@pytest.mark.parametrize(
+    ("state", "killed"), [("low-memory", "the main process"), ("busy-neighbour", "the worker")]
+)
+def test_ballast_and_neighbours_die_with_their_trial(state, killed, tmp_path):
+    write_suite(
+        tmp_path,
+        KERNELS,
+        """
+        import os, pathlib, time
+
+        def test_it():
+            launch(fine).get()
+            if os.path.exists("first"):
+                pathlib.Path("pid").write_text(str(os.getpid()))
+                os.rename("pid", "worker")
+                time.sleep(60)
+            pathlib.Path("first").touch()
+        """,
+    )
+    free = inventory().cards[0].free_bytes
+    with start(tmp_path, *AS_THEY_COME, f"--gpu-states={state}") as main:
+        try:
+            wait_until(lambda: (tmp_path / "worker").exists() or main.poll() is not None)
+            assert main.poll() is None, main.stdout.read()
+            if state == "low-memory":
+                assert inventory().cards[0].free_bytes < free / 10
+            else:
+                assert len(strangers()) == 2
+            worker = psutil.Process(int((tmp_path / "worker").read_text()))
+            (worker if killed == "the worker" else main).kill()
+            wait_until(
+                lambda: not strangers() and inventory().cards[0].free_bytes > 0.99 * free, 10
+            )
+        finally:
+            main.kill()
+
+
+def test_healthy_tests_stay_green(tmp_path):
+    suite = Path(__file__).with_name("healthy_cupy.py")
+    done = run(tmp_path, suite, *AS_THEY_COME, "--gpu-states=low-memory,busy-neighbour")
+    assert (done.status, done.not_run) == (0, {})
+    assert list(done.executions("state")["outcome"]) == ["passed"] * 2 * len(done.result["tests"])

@@ -1,0 +1,211 @@
+"""States, limits and fatal errors through `pytest --gpu-suite`, on the fake card."""
+
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+from support import gpu_runs
+from support.gpu_runs import AS_THEY_COME, KERNELS
+from support.scripts import fake_gpu_path
+
+MIB = 1 << 20
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(source, *options, **environ):
+        gpu_runs.write_suite(tmp_path, KERNELS, source)
+        return gpu_runs.run(tmp_path, *options, PYTHONPATH=fake_gpu_path(), **environ)
+
+    return run
+
+
+def test_a_finding_is_confirmed_and_its_command_shows_it(run, monkeypatch):
+    done = run(
+        """
+        def test_fault(): assert cupy.empty(1).get() == [0]
+        def test_fixed(): assert cupy.zeros(1).get() == [0]
+        """,
+        "--gpu-mode=triage",
+        "--gpu-states=dirty-memory",
+    )
+    assert (done.status, done.findings) == (1, {"test_fault": "state-sensitive"})
+    entry = done["test_fault"]
+    assert (entry["states"], entry["confirmed"]) == (["dirty-memory"], True)
+    assert entry["evidence"] == {
+        "with": {"failed": 8, "runs": 8},
+        "without": {"failed": 0, "runs": 8},
+    }
+    assert done.executions("state")["worker"].nunique() == 1
+
+    monkeypatch.setenv("PYTHONPATH", fake_gpu_path())
+    command = [sys.executable, "-m", *shlex.split(entry["reproduce"])]
+    shown = subprocess.run(command, cwd=done.folder, capture_output=True, text=True)
+    assert shown.returncode == 1 and "assert [255] == [0]" in shown.stdout
+
+
+def test_each_state_catches_its_own_fault(run):
+    done = run(
+        """
+        import os
+
+        def test_debug(): launch(kernel("k", "// debug_registers: 96"), 1024)
+        def test_device(): assert cupy.cuda.Device().id == 0
+        def test_cache(): assert os.environ["CUPY_CACHE_DIR"] == "warm"
+        def test_large(): cupy.empty(20 << 30, "u1")
+        def test_local(): launch(kernel("k", "// stack: 32768"))
+        def test_after_local(): launch(fine)
+
+        @pytest.mark.gpu_states(skip="other-device")
+        def test_spared(): assert cupy.cuda.Device().id == 0
+        """,
+        *AS_THEY_COME,
+        "--gpu-states=low-memory,blocking,debug-build,cold-start,other-device,gc-storm",
+        FAKE_GPU_CARDS="2",
+        CUPY_CACHE_DIR="warm",
+    )
+    assert not done.not_run
+    assert {
+        name: (done[name]["states"], done[name]["error"]["kind"]) for name in done.findings
+    } == {
+        "test_debug": (["debug-build"], "launch-resources"),
+        "test_device": (["other-device"], "exception"),
+        "test_cache": (["cold-start"], "exception"),
+        "test_local": (["low-memory"], "out-of-memory"),
+    }
+
+
+def test_a_state_that_cannot_apply_is_not_run_and_says_why(run):
+    done = run(
+        "def test_it(): launch(fine)",
+        *AS_THEY_COME,
+        "--gpu-states=other-device,low-memory,few-sms",
+        FAKE_GPU_TENANTS="4194301",
+    )
+    assert (done.status, done.findings) == (0, {})
+    assert done.not_run == {
+        "other-device": "needs 2 GPUs, found 1",
+        "low-memory": "would starve other processes on the card (found 1)",
+        "few-sms": "needs cuda-bindings 12.5 or later",
+    }
+    assert "Not run: other-device" in done.output and done.executions("state").empty
+
+
+def test_a_context_made_during_collection_is_no_tenant(run):
+    source = "table = cupy.zeros(8)\ndef test_it(): launch(fine)"
+    done = run(source, *AS_THEY_COME, "--gpu-states=low-memory")
+    assert not done.not_run and list(done.executions("state")["outcome"]) == ["passed"]
+
+
+def test_an_isolated_test_stays_out_of_a_states_sequence(run):
+    done = run(
+        """
+        pytestmark = pytest.mark.gpu_states("blocking")
+
+        @pytest.mark.gpu_isolated
+        def test_polluter(): cupy.get_default_memory_pool().set_limit(512)
+        def test_other(): cupy.empty(1024)
+        """,
+        *AS_THEY_COME,
+    )
+    assert not done.findings and done.executions("state")["worker"].nunique() == 2
+
+
+def test_a_project_adds_its_own_state(run, tmp_path):
+    (tmp_path / "conftest.py").write_text(
+        "import gpu_suite\n"
+        "class Small(gpu_suite.State):\n"
+        "    name = 'small-tiles'\n"
+        "    def environ(self, setting): return {'TILE': '1'}\n"
+        "def pytest_gpu_states(config): return [Small()]\n"
+    )
+    source = "import os\ndef test_it(): assert 'TILE' not in os.environ"
+    assert run(source, *AS_THEY_COME, "--gpu-states=small-tiles")["test_it"]["states"] == [
+        "small-tiles"
+    ]
+    refused = run(source, "--gpu-states=smal-tiles")
+    assert refused.status == 4 and "gc-storm, small-tiles" in refused.output
+
+
+MEMORY = """
+    kept = []
+
+    @pytest.mark.gpu_limit(peak="1 MiB")
+    def test_peak(): cupy.empty(2 << 20, "u1")
+
+    @pytest.mark.gpu_limit(retained=0)
+    def test_leak(): kept.append(cupy.empty(3 << 20, "u1"))
+
+    @pytest.mark.gpu_limit(peak="4 MiB", retained=0)
+    def test_garbage():
+        cycle = [cupy.empty(4 << 20, "u1")]
+        cycle.append(cycle)
+
+    def test_speed(gpu_benchmark): gpu_benchmark(launch, naps)
+"""
+
+
+def test_limits_leaks_and_benchmarks_reach_the_store(run):
+    done = run(MEMORY, "--gpu-mode=sequence")
+    assert done.findings == {"test_peak": "failed", "test_leak": "failed"}
+    assert done["test_peak"]["error"]["kind"] == "limit"
+    assert "retained GPU memory was 3 MiB" in done["test_leak"]["error"]["message"]
+    rows = done.executions("sequence")
+    assert list(rows["gpu_peak_bytes"][:3]) == [2 * MIB, 3 * MIB, 4 * MIB]
+    assert list(rows["gpu_retained_bytes"]) == [0, 3 * MIB, 0, 0]
+    assert rows["benchmark_seconds"].dropna().to_dict() == {"test_speed": pytest.approx(0.002)}
+
+
+def test_limits_hold_with_the_probes_off(run):
+    done = run(MEMORY, "--gpu-mode=sequence", "--gpu-probes=off")
+    assert done.findings == {"test_peak": "failed", "test_leak": "failed"}
+
+
+def test_a_fatal_error_is_traced_to_its_launch_and_harms_no_later_test(run):
+    done = run(
+        """
+        def test_left_behind(): launch(wild)
+
+        def test_copied():
+            memory = cupy.zeros(1)
+            wild((1,), (1,), (memory,))  # the launch
+            memory.get()  # the copy
+
+        @pytest.mark.parametrize("number", range(50))
+        def test_later(number): launch(fine).get()
+        """,
+        "--gpu-mode=triage",
+    )
+    assert done.findings == {"test_left_behind": "failed", "test_copied": "failed"}
+    for name in done.findings:
+        error = done[name]["error"]
+        assert (error["kind"], error["sticky"], error["kernel"]) == (
+            "illegal-address",
+            True,
+            "wild",
+        )
+    assert "# the launch" in done.line(done["test_copied"]["error"]["source"])
+    assert "# the copy" in done["test_copied"]["details"]
+
+
+def test_a_refused_launch_gets_its_sum_unless_the_test_failed_for_another_reason(run):
+    done = run(
+        """
+        fat = kernel("fat", "// registers: 96")
+
+        def test_refused(): launch(fat, 1024)
+
+        def test_other_reason():
+            with pytest.raises(RuntimeError):
+                launch(fat, 1024)
+            cupy.cuda.Device(9).use()
+        """,
+        "--gpu-mode=triage",
+        "--gpu-trace",
+    )
+    error = done["test_refused"]["error"]
+    assert (error["kernel"], error["code"]) == ("fat", 701)
+    assert error["detail"] == "96 registers \N{MULTIPLICATION SIGN} 1,024 threads; at most 640 fit"
+    assert done["test_other_reason"]["error"]["kernel"] is None
