@@ -67,6 +67,11 @@ def mute(config: pytest.Config) -> None:
     reporter: Any = config.pluginmanager.get_plugin("terminalreporter")
     if reporter is not None:
         reporter._tw._file = _Nowhere()  # unregistering it would break assertion diffs
+        live_log = getattr(config.pluginmanager.get_plugin("logging-plugin"), "log_cli_handler", None)
+        if live_log is not None and getattr(live_log, "stream", None) is reporter:
+            # `log_cli` lines go where uncaptured output goes, which the main process passes on.
+            stdout = open(1, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
+            live_log.stream = type(reporter)(config, stdout)
     spare_cache(config)
 
 

@@ -127,6 +127,14 @@ def unpack_reports(
     config: pytest.Config, data: bytes, nodeid: str
 ) -> tuple[list[pytest.TestReport], list[WarningMessage]]:
     packed, warnings = unpack(data)
-    restore = config.hook.pytest_report_from_serializable
-    reports = [restore(config=config, data=fields | {"nodeid": nodeid}) for fields in packed]
+    reports = [_report(config, fields | {"nodeid": nodeid}) for fields in packed]
     return reports, [_warning(*warning) for warning in warnings]
+
+
+def _report(config: pytest.Config, fields: dict[str, Any]) -> pytest.TestReport:
+    report: pytest.TestReport
+    report = config.hook.pytest_report_from_serializable(config=config, data=fields)
+    if subtest := fields.get("_subtest.context"):
+        # Its values are already text, and pytest has just quoted them a second time.
+        vars(report)["context"].kwargs.update(subtest["kwargs"])
+    return report

@@ -19,7 +19,7 @@ import pytest
 
 from gpu_suite.device import context
 from gpu_suite.gating import CARDS, WORKER
-from gpu_suite.trials import forking, libraries, muting
+from gpu_suite.trials import forking, junit, libraries, muting
 from gpu_suite.trials.channel import Channel, Closed, plain
 from gpu_suite.trials.executor import Executor
 from gpu_suite.trials.instruments import Instruments
@@ -38,6 +38,7 @@ class Worker:
         self._forking = False
         self._owns_session = True
         self._setup: dict[str, Any] = {}
+        self._xml_path: str | None = None
         self._collected: list[pytest.Item] = []
         self._collect_errors: dict[str, str] = {}
         self._instruments: Instruments
@@ -149,6 +150,7 @@ class Worker:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, object]:
+        self._xml_path = config.getoption("xmlpath", None)
         muting.override(config.option, self._setup["options"])
         if self._setup["workerinput"] is not None:
             vars(config).update(workerinput=self._setup["workerinput"], workeroutput={})
@@ -157,6 +159,8 @@ class Worker:
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         muting.mute(session.config)
+        if self._xml_path:
+            junit.stand_in(session.config, self._xml_path)
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_collection(self, session: pytest.Session) -> Generator[None, object, object]:
