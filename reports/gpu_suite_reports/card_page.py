@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from gpu_suite_reports import findings, page, regressions, trends, units
-from gpu_suite_reports.news import RECENT, News, by_trouble, flakiest, read_news
+from gpu_suite_reports.news import RECENT, News, by_trouble, flakiest, read_news, untried
 from gpu_suite_reports.nights import Nights
 from gpu_suite_reports.rows import FINDINGS, VERDICTS, Comparison, Results, Row
 from gpu_suite_reports.text import name, plural
 
 SHIFTS_SHOWN = 30
+_SET_BY_BISECT = ("--gpu-suite", "--gpu-mode=", "--gpu-order=", "--gpu-bisect-time=")
 
 
 @dataclass
@@ -117,6 +118,7 @@ class CardPage:
             flakiest=flakiest(nights),
             recent=min(RECENT, len(nights.runs)),
             bisect_command=_bisect_command,
+            untried=untried,
             recorded=recorded,
         )
         return files
@@ -124,6 +126,7 @@ class CardPage:
 
 def _night(run: Row, run_pages: Mapping[str, str]) -> Row:
     return {
+        "at": run["started"].isoformat() if "started" in run else "",
         "when": units.moment(run.get("started")),
         "commit": trends.commit_label(run),
         "page": run_pages.get(run["run_id"]),
@@ -131,6 +134,14 @@ def _night(run: Row, run_pages: Mapping[str, str]) -> Row:
     }
 
 
-def _bisect_command(nodeid: str, good: str) -> str:
-    command = shlex.join(["gpu-suite", "bisect", nodeid, "--good", good[:12]])
-    return findings.command({"reproduce": command})
+def _bisect_command(entry: Row, good: str) -> str:
+    """Its reader lacks the night's store, so the tests, order and state come from `reproduce`."""
+    words = ["gpu-suite", "bisect", entry["nodeid"], "--good", good[:12]]
+    try:
+        shown = shlex.split(findings.command(entry), comments=True)
+        arguments = shown[shown.index("pytest") + 1 :]
+    except ValueError:
+        arguments = []
+    words += [f"--order={w.partition('@')[2]}" for w in arguments if w.startswith("--gpu-order=@")]
+    kept = [word for word in arguments if not word.startswith(_SET_BY_BISECT)]
+    return findings.command({"reproduce": shlex.join([*words, "--", *kept] if kept else words)})

@@ -123,10 +123,12 @@ def facts(entry: Row) -> list[tuple[str, str]]:
         lines += [(label, error[key]) for key, label in labels.items() if error.get(key)]
     if suspects := entry.get("suspects"):
         lines.append(("Suspects", listing(list(suspects))))
+    if holders := entry.get("holders"):
+        lines.append(("Held by", listing([holder["nodeid"] for holder in holders])))
     lines += [("Changed", change_line(change)) for change in entry.get("changed", [])[:5]]
     if evidence := [f"{arm}: failed {bad} of {runs}" for arm, bad, runs in tallies(entry)]:
         lines.append(("Evidence", ". ".join(evidence)))
-    return lines
+    return lines + [("Note", note) for note in entry.get("notes", [])[:5]]
 
 
 def briefs(entries: Iterable[Row], place: Mapping[str, int]) -> dict[int, Row]:

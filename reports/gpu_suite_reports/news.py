@@ -18,8 +18,21 @@ class Spell:
     verdict: str  # its latest
     nights: int
     first: Row  # the run of its first finding
+    last: Row  # and of its last
     good: Row | None  # the last run that it passed before that
     earlier: int  # recent nights with a finding before this spell
+
+
+def untried(verdict: str, states: list[str], passed: Row, failed: Row) -> str:
+    """How the night that passed spared a test what failed it. Its pass then proves little."""
+    if verdict in ("victim", "brittle"):
+        if any(passed.get(key) != failed.get(key) for key in ("order", "seed")):
+            return "had another order"
+    elif verdict == "state-sensitive":
+        ran = set(passed.get("states", ())) - {each["what"] for each in passed.get("not_run", ())}
+        if ran.isdisjoint(states or failed.get("states", ())):
+            return "did not run that state"
+    return ""
 
 
 @dataclass(frozen=True)
@@ -44,6 +57,7 @@ def read_news(nights: Nights) -> News:
             VERDICTS[nights.verdicts[test, failures[-1]]],
             len(failures),
             nights.runs[failures[0]],
+            nights.runs[failures[-1]],
             nights.runs[start - 1] if start else None,
             int(bad[test, max(0, end - RECENT) : start].sum()),
         )

@@ -41,18 +41,18 @@ class Nights:
         verdicts = np.full((len(nodeids), len(runs)), ABSENT, np.uint8)
         verdicts[test[rows], night[rows]] = rank[rows]
 
-        # Like with like: one phase, and no times from under the tracer.
+        # Like with like: one phase, and no times that a tracer or a first use inflated.
         phase = "isolated" if runs[-1].get("mode") == "isolated" else "sequence"
         night, test = _places(executions["run_id"], run_ids), _places(executions["nodeid"], nodeids)
         alike = (night >= 0) & (test >= 0) & equals(executions, "phase", phase)
-        traced = equals(executions, "traced", True)
+        inflated = equals(executions, "traced", True) | equals(executions, "warmup", True)
         figures = {}
         for metric in METRICS:
             values = numbers(executions, metric)
-            rows = alike & np.isfinite(values) & ~(traced & metric.endswith("seconds"))
+            rows = alike & np.isfinite(values) & ~(inflated & metric.endswith("seconds"))
             if rows.any():
                 figures[metric] = np.full(verdicts.shape, np.nan, np.float32)
-                # Of repeated executions, the least: the others hold warm-up or noise.
+                # Of repeated executions, the least: the others hold noise.
                 np.fmin.at(figures[metric], (test[rows], night[rows]), values[rows].astype("f4"))
         return cls(runs, nodeids, verdicts, figures)
 

@@ -16,12 +16,13 @@ from gpu_suite_reports.rows import (
     column,
     of_run,
 )
-from gpu_suite_reports.text import first_line, name
+from gpu_suite_reports.text import cut, first_line, name
 
 # A broken build fails every test. Past these limits a finding moves from the top of the page
 # to the table, whose dialog tells it more briefly.
 CAUSES_IN_FULL = 40
 TESTS_PER_CAUSE = 3
+REMARKS = 2_000
 
 
 def render_run(
@@ -50,6 +51,7 @@ def render_run(
         "ranks": [rank.get(v, rank["not-run"]) for v in column(results.tests, "verdict")],
         "causes": _cause_numbers(causes, place),
         "briefs": findings.briefs(_not_in_full(causes), place),
+        "remarks": _remarks(results),
         "labels": {metric: units.heading(metric) for metric in measures.FIGURES},
         "figures": measures.figures(executions, place),
         "outcomes": measures.outcomes(executions, place, results.run),
@@ -88,6 +90,18 @@ def _cause_numbers(causes: list[findings.Cause], place: dict[str, int]) -> dict[
 def _not_in_full(causes: list[findings.Cause]) -> Iterator[Row]:
     for number, cause in enumerate(causes):
         yield from cause.entries[TESTS_PER_CAUSE if number < CAUSES_IN_FULL else 0 :]
+
+
+def _remarks(results: Results) -> list[tuple[str, list[int]]]:
+    """What is said of tests that are no finding, such as why one was skipped, with their places."""
+    places: dict[str, list[int]] = {}
+    fields = (column(results.tests, key) for key in ("verdict", "summary", "notes"))
+    for place, (verdict, summary, notes) in enumerate(zip(*fields, strict=True)):
+        if (summary or notes) and verdict not in FINDINGS:
+            for text in filter(None, (summary, *(notes or ()))):
+                places.setdefault(text, []).append(place)
+    commonest = sorted(places, key=lambda text: -len(places[text]))[:REMARKS]
+    return [(cut(text, 400), places[text]) for text in commonest]
 
 
 def _left_out(results: Results) -> list[tuple[str, str, int]]:

@@ -13,7 +13,12 @@ from gpu_suite_reports.rows import Comparison, Frames, Results, Row, records
 from gpu_suite_reports.run_page import render_run
 
 # All that `build_site` reads of the whole history, besides the runs and each row's two ids.
-SITE_COLUMNS = {"tests": ["verdict"], "executions": ["phase", "traced", *METRICS], "kernels": []}
+SITE_COLUMNS = {
+    "tests": ["verdict"],
+    "executions": ["phase", "traced", "warmup", *METRICS],
+    "kernels": [],
+}
+SITE_PHASES = ("sequence", "isolated")
 RUN_PAGES = 14  # for each card
 _MANIFEST = "gpu-suite-site.json"
 _OWN_PATH = re.compile(r"(runs/|data/)?\w[\w-]*\.(html|js)", re.ASCII)

@@ -1,7 +1,8 @@
 """A run as Markdown, for a GitHub job summary."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 from gpu_suite_reports import findings, regressions
 from gpu_suite_reports.rows import Comparison, Frames, Results, Row
@@ -10,6 +11,7 @@ from gpu_suite_reports.text import clean, listing, name, plural
 # GitHub drops a step's whole summary above 1 MiB, and a step may run pytest several times.
 SECTION_BYTES = 48_000
 TESTS_PER_CAUSE = 5
+_Item = TypeVar("_Item")
 
 
 def render_summary(frames: Frames, run_id: str, comparison: Comparison | None = None) -> str:
@@ -22,15 +24,13 @@ def render_summary(frames: Frames, run_id: str, comparison: Comparison | None = 
     parts = [f"## gpu-suite: {headline}\n", " · ".join(about) + "\n"]
     if not run.get("complete", True):
         parts.append("**This run is incomplete:** it ended before every test had its verdict.\n")
-    parts += _bounded(map(_cause, findings.by_cause(results.findings)), "cause")
+    parts += _bounded(findings.by_cause(results.findings), _cause, "cause")
     if machine := against.get("machine"):
         parts.append(f"**Machine:** {_code(machine['words'])}\n")
-    parts += _section("Regressions", map(_regression, regressions.listed(comparison)))
-    parts += _section("Fixed", map(_regression, against.get("fixes", [])))
-    changes = (f"- {_code(findings.change_line(c))}" for c in against.get("environment", []))
-    parts += _section("Changed since the baseline", changes)
-    left_out = (f"- {_code(n['what'])}: {_code(n['reason'])}" for n in run.get("not_run", []))
-    parts += _section("Not run", left_out)
+    parts += _section("Regressions", regressions.listed(comparison), _regression)
+    parts += _section("Fixed", against.get("fixes", []), _regression)
+    parts += _section("Changed since the baseline", against.get("environment", []), _change)
+    parts += _section("Not run", run.get("not_run", []), _not_run)
     return "\n".join(parts) + "\n"
 
 
@@ -40,7 +40,8 @@ def _cause(cause: findings.Cause) -> str:
     lines = [f"### {title} ({verdict})\n"]
     for entry in cause.entries[:TESTS_PER_CAUSE]:
         lines.append(f"#### {_code(entry['nodeid'])}\n")
-        lines += [f"- {label}: {_code(clean(text))}" for label, text in findings.facts(entry)]
+        facts = [("Finding", findings.sentence(entry)), *findings.facts(entry)]
+        lines += [f"- {label}: {_code(clean(text))}" for label, text in facts]
         lines.append("\n" + _fenced(findings.command(entry, longest=4_000)))
     if more := len(cause.entries[TESTS_PER_CAUSE:]):
         lines.append(f"The report lists {plural(more, 'more test')} with this cause.\n")
@@ -59,19 +60,28 @@ def _regression(regression: Row) -> str:
     return f"- {_code(regression['nodeid'])}: {_code(regressions.describe(regression))}{doubt}"
 
 
-def _section(title: str, items: Iterable[str]) -> list[str]:
-    shown = list(_bounded(items, "line"))
+def _change(change: Row) -> str:
+    return f"- {_code(findings.change_line(change))}"
+
+
+def _not_run(item: Row) -> str:
+    return f"- {_code(item['what'])}: {_code(item['reason'])}"
+
+
+def _section(title: str, items: Sequence[Row], write: Callable[[Row], str]) -> list[str]:
+    shown = list(_bounded(items, write, "line"))
     return [f"### {title}\n", *shown, ""] if shown else []
 
 
-def _bounded(blocks: Iterable[str], noun: str) -> Iterator[str]:
+def _bounded(items: Sequence[_Item], write: Callable[[_Item], str], noun: str) -> Iterator[str]:
     """Whole blocks up to the limit, so that no fence is left open; then what was cut."""
-    rest, room = iter(blocks), SECTION_BYTES
-    for block in rest:
+    room = SECTION_BYTES
+    for done, item in enumerate(items):
         if room < 0:
-            more = 1 + sum(1 for _ in rest)
-            yield f"\nCut to fit GitHub's limit: the report has {plural(more, f'more {noun}')}.\n"
+            more = plural(len(items) - done, f"more {noun}")
+            yield f"\nCut to fit GitHub's limit: the report has {more}.\n"
             return
+        block = write(item)
         room -= len(block.encode())
         yield block
 

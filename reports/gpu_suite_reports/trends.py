@@ -4,6 +4,7 @@ import hashlib
 from collections import defaultdict
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpu_suite_reports.nights import Nights
 from gpu_suite_reports.page import deflate
@@ -36,7 +37,8 @@ def totals(nights: Nights, steps: list[Row]) -> list[Row]:
         if metric not in nights.figures:
             continue
         values = nights.figures[metric]
-        total = combine.reduce(np.nan_to_num(values), axis=0, dtype=np.float64)
+        counted = _with_usual_times(nights, values) if metric.endswith("seconds") else values
+        total = combine.reduce(np.nan_to_num(counted), axis=0, dtype=np.float64)
         total[~whole | np.isnan(values).all(axis=0)] = np.nan
         moved: dict[int, float] = defaultdict(float)
         for step in steps:
@@ -49,6 +51,16 @@ def totals(nights: Nights, steps: list[Row]) -> list[Row]:
                 {"title": title, "metric": metric, "values": compact(total, metric), "marks": marks}
             )
     return charts
+
+
+def _with_usual_times(nights: Nights, times: NDArray[np.float32]) -> NDArray[np.float32]:
+    """A test that passed while a kernel compiled has no time, and must not leave a dip."""
+    gaps = np.isnan(times) & nights.good()
+    tests = np.flatnonzero(gaps.any(axis=1) & ~np.isnan(times).all(axis=1))
+    usual = np.nanmedian(times[tests], axis=1, keepdims=True)
+    filled = times.copy()
+    filled[tests] = np.where(gaps[tests], usual, times[tests])
+    return filled
 
 
 def commit_label(run: Row) -> str:

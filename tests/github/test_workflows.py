@@ -19,6 +19,7 @@ ACTION_FOLDER = ROOT / ".github/actions/gpu-suite"
 ACTION = yaml.safe_load((ACTION_FOLDER / "action.yml").read_text())
 WORKFLOWS = {p.stem: yaml.safe_load(p.read_text()) for p in ROOT.glob(".github/workflows/*.yml")}
 JOBS = {f"{name}/{job}": body for name, w in WORKFLOWS.items() for job, body in w["jobs"].items()}
+INI = "[pytest]\naddopts = -p gpu_suite\n"  # as in this project, the rootdir is not the repository
 SUITE = """
 import os
 def test_first(): pass
@@ -35,7 +36,7 @@ class Runner:
         self.output, self.calls = folder / "output", folder / "calls"
         (self.workspace / "suites/operators").mkdir(parents=True)
         (self.workspace / "suites/operators/test_ops.py").write_text(SUITE)
-        (self.workspace / "pytest.ini").write_text("[pytest]\naddopts = -p gpu_suite\n")
+        (self.workspace / "suites/operators/pytest.ini").write_text(INI)
         self.tool(self.bin / "python", f'exec "{sys.executable}" "$@"')
         self.env = {k: v for k, v in os.environ.items() if not k.startswith(("GITHUB", "PYTEST"))}
         self.env |= {
@@ -157,6 +158,16 @@ def test_the_action_annotates_summarises_and_expands_nothing(runner):
     assert {path.name for path in results.iterdir()} == {"report.html", "result.json", "junit.xml"}
     assert '<property name="' in (results / "junit.xml").read_text()
     assert not (runner.workspace / "ran").exists()
+
+
+def test_the_action_keeps_the_orders_that_commands_refer_to(runner, tmp_path):
+    step = named(ACTION["runs"], "Add the orders that long commands refer to")
+    values = {"inputs.store": "my store", "steps.pytest.outputs.results": tmp_path}
+    assert runner.run(step, values).returncode == 0
+    (runner.workspace / "my store/orders").mkdir(parents=True)
+    (runner.workspace / "my store/orders/1.txt").write_text("a.py::test")
+    assert runner.run(step, values).returncode == 0
+    assert (tmp_path / "orders/1.txt").read_text() == "a.py::test"
 
 
 def test_the_action_is_not_green_without_a_gpu(runner):

@@ -46,7 +46,7 @@ def hostile_night(store, text, night=0, verdict="victim"):
     run = sample.run_record(night, states=[text], not_run=[{"what": text, "reason": text}])
     run |= {"branch": text, "commit": f"{night}{text}", "driver": text, "selection": text}
     run |= {"ci_url": "javascript:console.log('ran')//actions/runs/1", "versions": {text: text}}
-    run["devices"][0]["name"] = "../" + text
+    run["devices"][0]["name"] = "../" + text.encode(errors="replace").decode()  # NVML gives UTF-8
     row = {"nodeid": nodeid, "outcome": "passed", "gpu_retained_bytes": 2**20 * 9**night}
     executions = [row | {"phase": "sequence"}, row | {"phase": "state", "state": text}]
     kernels = [{"nodeid": nodeid, "kernel": text, "block": 32, "registers": 8, "launches": 1}]

@@ -78,6 +78,16 @@ def test_a_link_opens_its_test_and_a_stale_one_says_so(visitor, site):
     expect(page.locator("#tests .shown")).to_have_text("No test matches.")
 
 
+def test_a_test_that_is_no_finding_still_tells_its_reason_and_notes(show):
+    page = show(
+        [sample.entry("a", "skipped", summary="no cuDNN"), sample.entry("b", notes=["odd"])]
+    )
+    for nodeid, words in [("a", ["skipped", "no cuDNN"]), ("b", ["passed", "odd"])]:
+        page.get_by_role("link", name=nodeid, exact=True).click()
+        expect(page.get_by_role("dialog").locator(".body > p")).to_have_text(words)
+        page.keyboard.press("Escape")
+
+
 def test_the_keyboard_is_enough(page):
     page.keyboard.press("/")
     page.keyboard.type("plan_cache")
@@ -171,7 +181,10 @@ def test_only_a_finished_run_that_passed_is_green(show, verdicts, complete, head
 
 
 def test_a_killed_run_shows_the_tests_that_got_no_verdict(show):
-    rows = [{"nodeid": outcome, "phase": "sequence", "outcome": outcome} for outcome in ("passed", "failed")]
+    rows = [
+        {"nodeid": outcome, "phase": "sequence", "outcome": outcome}
+        for outcome in ("passed", "failed")
+    ]
     page = show([], rows, complete=False)
     assert listed(page) == ["passed", "failed"]
     expect(page.locator("#not-run")).to_contain_text("1 not-runFailed, but got no verdict")

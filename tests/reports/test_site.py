@@ -8,12 +8,25 @@ from playwright.sync_api import expect
 from gpu_suite.commands.main import main
 from gpu_suite.records import VERDICTS
 from support import sample_runs as sample
-from support.sample_runs import BROKEN, DIRTY, FIXED, FLAKY, LEAKY, SLOWER, VICTIM, commit
+from support.sample_runs import BROKEN, CULPRIT, DIRTY, FIXED, FLAKY, LEAKY, SLOWER, VICTIM, commit
 
 
 @pytest.fixture
 def page(visitor, site):
     return visitor.open(site / "index.html")
+
+
+@pytest.fixture
+def show(visitor, tmp_path):
+    """Opens the site of some nights, each given as its run, entries and perhaps executions."""
+
+    def open_site(*nights):
+        for night in nights:
+            sample.save(tmp_path / "store", *night)
+        assert main(["report", f"--store={tmp_path / 'store'}", f"--site={tmp_path}"]) == 0
+        return visitor.open(tmp_path / "index.html")
+
+    return open_site
 
 
 def between(good, bad):
@@ -32,9 +45,9 @@ def test_it_says_what_broke_since_which_commit_and_what_to_run(page, visitor, si
     expect(first.get_by_role("link", name=between(18, 19))).to_have_attribute(
         "href", f"https://github.example/acme/ops/compare/{commit(18)}...{commit(19)}"
     )
-    expect(first.locator(".command pre")).to_have_text(
-        [sample.victim()["reproduce"], f"gpu-suite bisect '{VICTIM}' --good {commit(18)[:12]}"]
-    )
+    bisect = f"gpu-suite bisect '{VICTIM}' --good {commit(18)[:12]} -- {CULPRIT} '{VICTIM}'"
+    expect(first.locator(".command pre")).to_have_text([sample.victim()["reproduce"], bisect])
+    expect(page.locator("#broke")).not_to_contain_text("may be older")
     expect(first.locator(".command").last).to_be_in_viewport()
     still = page.locator("#still .spell > summary")
     expect(still).to_contain_text(BROKEN)
@@ -97,24 +110,61 @@ def test_cards_are_kept_apart(page):
     assert cells(page.locator("#tests tbody")) == ["passed"] * 4
 
 
-def test_a_night_without_a_verdict_neither_breaks_nor_mends(visitor, tmp_path):
+def test_a_night_without_a_verdict_neither_breaks_nor_mends(show):
     histories = {
         "gap": ["passed", "failed", None, "failed"],
         "skip": ["passed", "passed", "skipped", "failed"],
         "hidden": ["passed", "failed", "failed", "skipped"],
         "new": [None, None, None, "failed"],
     }
+    nights = []
     for night in range(4):
         entries = [sample.entry(name, v[night]) for name, v in histories.items() if v[night]]
         entries.append(sample.entry("known", "failed" if night == 3 else "passed", quarantined=""))
-        sample.save(tmp_path / "store", sample.run_record(night), entries)
-    assert main(["report", f"--store={tmp_path / 'store'}", f"--site={tmp_path}"]) == 0
-    page = visitor.open(tmp_path / "index.html")
+        nights.append((sample.run_record(night), entries))
+    page = show(*nights)
     expect(page.locator("h1")).to_contain_text("2 tests broke, 1 still failing")
     expect(page.locator("#broke a.id[href^='#']")).to_have_text(["skip", "new"])
     expect(page.locator("#broke")).to_contain_text(between(1, 3))
     expect(page.locator("#still summary .id")).to_have_text(["gap", "known"])
     expect(page.locator("#fixed")).to_have_count(0)
+
+
+def test_a_pass_in_another_order_or_without_the_state_blames_no_commit(show):
+    command = "pytest --gpu-suite --gpu-mode=sequence --gpu-states=few-sms --gpu-order=@o.txt a.py"
+    upset = sample.entry("b", "state-sensitive", states=["few-sms"], reproduce=command)
+    tonight = {"order": "random", "seed": 2, "states": ["few-sms"]}
+    before = tonight | {"seed": 1, "not_run": [{"what": "few-sms", "reason": "an old driver"}]}
+    page = show(
+        (sample.run_record(0, **before), [*map(sample.entry, "ab"), sample.victim("c")]),
+        (sample.run_record(1, **tonight), [sample.victim("a"), upset, sample.entry("c")]),
+    )
+    expect(page.locator("#broke .cause")).to_contain_text(
+        ["had another order, so the cause may be older", "did not run that state"]
+    )
+    expect(page.locator("#fixed")).to_contain_text("but this night had another order")
+    expect(page.locator("#broke .command pre").last).to_have_text(
+        f"gpu-suite bisect b --good {commit(0)[:12]} --order=o.txt -- --gpu-states=few-sms a.py"
+    )
+
+
+def test_a_first_use_is_neither_a_spike_nor_a_dip_in_the_trend(show):
+    row = {"phase": "sequence", "outcome": "passed", "call_seconds": 1.0}
+    warm = [row | {"nodeid": nodeid} for nodeid in "ab"]
+    cold = [warm[0] | {"call_seconds": 9.0, "warmup": True}, warm[1]]
+    entries = [*map(sample.entry, "ab")]
+    page = show((sample.run_record(0), entries, warm), (sample.run_record(1), entries, cold))
+    expect(page.locator("#trends .readout b")).to_have_text("2 s")
+
+
+def test_runs_of_one_minute_can_be_paged_through(show, visitor):
+    visitor.page.set_viewport_size({"width": 320, "height": 700})
+    nights = [(sample.run_record(n / 86_400), [sample.entry("a")]) for n in range(15)]
+    nights[0][1][0]["verdict"] = "failed"
+    page = show(*nights)
+    assert "failed" not in cells(page.locator("#tests tbody"))
+    page.get_by_role("button", name="Earlier").click()
+    assert cells(page.locator("#tests tbody"))[0] == "failed"
 
 
 @pytest.mark.parametrize("name", ["index.html", "run.html"])

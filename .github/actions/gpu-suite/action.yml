@@ -97,6 +97,15 @@ runs:
         os.execv(sys.executable, [sys.executable, "-m", "pytest", *sys.argv[1:], *words])
         ' "${options[@]}"
 
+    - name: Add the orders that long commands refer to
+      if: always() && steps.pytest.outputs.results != ''
+      shell: bash
+      working-directory: ${{ inputs.working-directory }}
+      env:
+        INPUT_STORE: ${{ inputs.store }}
+        RESULTS: ${{ steps.pytest.outputs.results }}
+      run: if [ -d "$INPUT_STORE/orders" ]; then cp -R -- "$INPUT_STORE/orders" "$RESULTS"; fi
+
     - name: Keep the report
       if: always() && inputs.artifact != '' && steps.pytest.outputs.results != ''
       uses: actions/upload-artifact@v7

@@ -5,11 +5,12 @@ from pathlib import Path
 
 from gpu_suite.commands.common import add_store, open_store, print_line, print_problems
 from gpu_suite.errors import BadInput
+from gpu_suite.history import steps
+from gpu_suite.history.choosing import find_run
 from gpu_suite.history.frames import Frames, load
 from gpu_suite.history.regressions import Baseline, Comparison
-from gpu_suite.history.steps import find_steps
 from gpu_suite.history.store import Store
-from gpu_suite_reports import SITE_COLUMNS, build_site, render_run
+from gpu_suite_reports import SITE_COLUMNS, SITE_PHASES, build_site, render_run
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -44,10 +45,12 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _write_page(store: Store, ref: str | None, output: Path, recorded: bool) -> Path:
-    frames = _not_empty(store, load(store, last=1, warn=False))
-    page = render_run(
-        frames, frames.stored[0][0]["id"], _compared(store, frames), recorded=recorded
-    )
+    runs = None if ref is None else [find_run(store, ref)["id"]]
+    frames = _not_empty(store, load(store, runs=runs, last=1, warn=False))
+    problems: list[str] = []
+    comparison = _compared(store, frames, problems)
+    print_problems(problem for problem in problems if problem not in frames.problems)
+    page = render_run(frames, frames.stored[0][0]["id"], comparison, recorded=recorded)
     output.parent.mkdir(parents=True, exist_ok=True)
     output.write_text(page, encoding="utf-8")
     return output
@@ -56,14 +59,15 @@ def _write_page(store: Store, ref: str | None, output: Path, recorded: bool) -> 
 def _write_site(store: Store, directory: Path, recorded: bool) -> Path:
     def read_run(run_id: str) -> tuple[Frames, Comparison | None]:
         frames = _not_empty(store, load(store, runs=[run_id], warn=False))
-        return frames, _compared(store, frames)
+        return frames, _compared(store, frames, [])  # loading the history names what is damaged
 
-    history = _not_empty(store, load(store, columns=SITE_COLUMNS, warn=False))
-    return build_site(directory, history, find_steps(history), read_run, recorded=recorded)
+    columns = SITE_COLUMNS | {"executions": [*SITE_COLUMNS["executions"], *steps.COLUMNS]}
+    history = _not_empty(store, load(store, columns=columns, phases=SITE_PHASES, warn=False))
+    return build_site(directory, history, steps.find_steps(history), read_run, recorded=recorded)
 
 
-def _compared(store: Store, frames: Frames) -> Comparison | None:
-    baseline = Baseline.choose(store, frames.stored[0][0], None)
+def _compared(store: Store, frames: Frames, problems: list[str]) -> Comparison | None:
+    baseline = Baseline.choose(store, frames.stored[0][0], None, problems)
     return baseline.compare(frames) if baseline else None
 
 

@@ -134,11 +134,17 @@ function drawChart(spec, width, height, length) {
   };
 }
 
+/** Axis text for names that begin with a moment: its date, or its time if all are of one day. */
+function dateTicks(names) {
+  const oneDay = names.length > 1 && names[0].slice(0, 10) === names.at(-1).slice(0, 10);
+  return (i) => (oneDay ? names[i].slice(11, 20) : names[i].slice(0, 10));
+}
+
 /** Draws the charts that regressions.history_chart() prepared, beside their regressions. */
 function drawHistories({ histories }) {
   for (const holder of document.querySelectorAll("[data-history]")) {
     const { title, metric, values, runs, marks } = histories[holder.dataset.history];
     fill(holder, chart({ title, metric, marks, untitled: true, height: 110, series: [{ values }],
-      tick: (i) => runs[i].slice(0, 10), describe: (i) => runs[i] }));
+      tick: dateTicks(runs), describe: (i) => runs[i] }));
   }
 }

@@ -68,12 +68,13 @@ function drawMemory({ ids, memory }) {
 }
 
 function describeTest(data, i) {
-  const { verdicts, ranks, findings, briefs, outcomes, figures, labels } = data;
+  const { verdicts, ranks, findings, briefs, remarks, outcomes, figures, labels } = data;
   const told = $(`main [data-test="${i}"] .story`)?.cloneNode(true);
   const brief = briefs[i];
   const measured = Object.entries(figures).filter(([, values]) => values[i] != null);
   return [
     el("p", null, badge(verdicts[ranks[i]])),
+    remarks.map(([text, tests]) => tests.includes(i) && el("p", null, text)),
     told ?? (brief && story(brief)),
     !told && !brief && ranks[i] < findings && el("p", { class: "quiet" }, "Its details were cut to keep this page small. The store has them."),
     el("div", { class: "columns" },

@@ -3,7 +3,7 @@
 const rankAt = (data, test, night) => data.grid[test].charCodeAt(night) - 97;
 const verdictAt = (data, test, night) => data.verdicts[rankAt(data, test, night)];
 const nightName = ({ when, commit, partial }) => [when, commit, partial && "part of the suite"].filter(Boolean).join(" · ");
-const byNight = ({ nights }) => ({ tick: (i) => nights[i].when.slice(0, 10), describe: (i) => nightName(nights[i]) });
+const byNight = ({ nights }) => ({ tick: dateTicks(nights.map(({ when }) => when)), describe: (i) => nightName(nights[i]) });
 
 function nightCell(data, test, night) {
   const verdict = verdictAt(data, test, night);
@@ -34,14 +34,14 @@ function drawGrid(data) {
   function draw() {
     // The address names a night by its time, which stays true when nights are added and pruned.
     const until = view.get("until");
-    const last = until ? nights.findLastIndex(({ when }) => when <= until) : nights.length - 1;
+    const last = until ? nights.findLastIndex(({ at }) => at <= until) : nights.length - 1;
     const end = Math.min(nights.length, Math.max(last + 1, fit));
     columns = [...nights.keys()].slice(Math.max(0, end - fit), end);
     fill($("thead tr", section), el("th", { scope: "col" }, "Test"), columns.map(heading));
     for (const [button, to, possible] of [[$("#earlier"), Math.max(0, end - fit - 1), end > fit], [$("#later"), end + fit - 1, end < nights.length]]) {
       button.disabled = !possible;
       button.hidden = nights.length <= fit;
-      button.onclick = () => view.set({ until: to < nights.length - 1 ? nights[to].when : "" });
+      button.onclick = () => view.set({ until: to < nights.length - 1 ? nights[to].at : "" });
     }
     const wanted = {
       troubled: (test) => test < data.troubled,
