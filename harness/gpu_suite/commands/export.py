@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from gpu_suite.commands.common import add_store, open_store, positive, print_problems, inert
+from gpu_suite.commands.common import add_store, inert, open_store, positive, print_problems
 from gpu_suite.errors import BadInput
 from gpu_suite.history.frames import ROW_FRAMES, load
 

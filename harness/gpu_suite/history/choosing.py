@@ -59,7 +59,7 @@ def named_runs(store: Store, ref: str) -> list[Run]:
 
 def find_run(store: Store, ref: str | None) -> Run:
     """The latest run that ``ref`` names, or the latest of all."""
-    runs = iter(named_runs(store, ref)) if ref else store.records(store.run_ids()[::-1])
+    runs = iter(named_runs(store, ref)) if ref is not None else store.records(store.run_ids()[::-1])
     for run in runs:
         return run
     raise BadInput(f"the store {store.path} has no readable run")

@@ -38,11 +38,10 @@ class Journal:
         self._file: FileIO | None = None
         self._path = store.journal(run["id"])
         try:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
+            store.add_journal(run["id"], _lines("run", [run]))
             self._file = FileIO(self._path, "a")
         except OSError as error:
             self._give_up(error)
-        self._write("run", [run])
 
     def add_execution(self, row: ExecutionRow) -> None:
         self._add("executions", [row.copy()])
@@ -101,7 +100,7 @@ class Journal:
     def _write(self, kind: str, rows: Sequence[Mapping[str, Any]]) -> None:
         if self._file is None or not rows:
             return
-        data = "".join([_encode([kind, row]) + "\n" for row in rows]).encode("ascii")
+        data = _lines(kind, rows)
         try:
             while data:
                 data = data[self._file.write(data) :]
@@ -117,6 +116,10 @@ class Journal:
             with suppress(OSError):
                 self._file.close()
             self._file = None
+
+
+def _lines(kind: str, rows: Sequence[Mapping[str, Any]]) -> bytes:
+    return "".join([_encode([kind, row]) + "\n" for row in rows]).encode("ascii")
 
 
 def _reason(error: OSError) -> str:

@@ -118,7 +118,7 @@ def _extent(store: Store, run_id: str) -> float:
 
 def _copy(run_id: str, source: Store, target: Store) -> None:
     if not source.folder(run_id).is_dir():
-        target.add_journal(run_id, source.journal(run_id))
+        target.add_journal(run_id, source.journal(run_id).read_bytes())
         return
     with target.adding(run_id) as folder:
         for path in filter(lambda path: path.is_file(), source.folder(run_id).iterdir()):

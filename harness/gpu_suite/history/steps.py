@@ -108,10 +108,11 @@ def _edges(series: Floats, least: float) -> list[int]:
     smooth = np.sort([padded[:-2], series, padded[2:]], axis=0)[1]
     edges = [0, *_cuts(smooth, 0, len(series), max(3 * noise, least)), len(series)]
     while len(edges) > 2:
-        levels = np.array([np.median(series[a:b]) for a, b in pairwise(edges)])
+        lows, highs = np.transpose([_level(series[a:b]) for a, b in pairwise(edges)])
+        gaps = np.maximum(0, np.maximum(lows[1:] - highs[:-1], lows[:-1] - highs[1:]))
         sizes = np.diff(edges)
         needed = np.maximum(least, _ERRORS * noise * np.sqrt(1 / sizes[:-1] + 1 / sizes[1:]))
-        strength = np.abs(np.diff(levels)) / needed
+        strength = gaps / needed
         if sizes.min() < _LASTING:  # too short to count: it joins the neighbour that is nearer
             short = np.minimum(sizes[:-1], sizes[1:]) < _LASTING
             strength = np.where(short, -1 / (1 + strength), strength)
@@ -119,6 +120,15 @@ def _edges(series: Floats, least: float) -> list[int]:
             break
         del edges[int(strength.argmin()) + 1]
     return edges
+
+
+def _level(part: Floats) -> tuple[float, float]:
+    """The median, twice. Of a few runs, the least and the most: two outliers would be its median."""
+    ordered, size = np.sort(part), len(part)
+    if size <= _LASTING + 1:
+        return ordered[0], ordered[-1]
+    median = (ordered[size // 2] + ordered[(size - 1) // 2]) / 2
+    return median, median
 
 
 def _cuts(series: Floats, start: int, end: int, threshold: float) -> list[int]:

@@ -105,9 +105,9 @@ class Store:
             names = {name for name in os.listdir(self.path) if not name.startswith(".tmp-")}
             # In a folder that holds other things, "*" would hide the user's own files from git.
             if names <= _OWN_NAMES and ".gitignore" not in names:
-                _replace_text(self.path / ".gitignore", "*\n")
+                _replace(self.path / ".gitignore", b"*\n")
             if _MARKER not in names:
-                _replace_text(self.path / _MARKER, json.dumps({"format": FORMAT}) + "\n")
+                _replace(self.path / _MARKER, b'{"format": %d}\n' % FORMAT)
             for folder in (self.path / "runs", self.path / "journals"):
                 folder.mkdir(exist_ok=True)
                 probe = _temporary(folder)
@@ -177,14 +177,10 @@ class Store:
         with suppress(OSError):
             self.journal(run_id).unlink()
 
-    def add_journal(self, run_id: str, source: Path) -> None:
-        scratch = _temporary(self.path / "journals")
-        scratch.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            shutil.copyfile(source, scratch)
-            scratch.replace(self.journal(run_id))
-        finally:
-            scratch.unlink(missing_ok=True)
+    def add_journal(self, run_id: str, lines: bytes) -> None:
+        """By a rename, so that no reader finds a journal without its first line."""
+        (self.path / "journals").mkdir(parents=True, exist_ok=True)
+        _replace(self.journal(run_id), lines)
 
     def remove(self, run_id: str) -> None:
         """Hide the run first, so that being killed halfway leaves no half of it to be read."""
@@ -208,6 +204,9 @@ def _checked(record: Any, run_id: str) -> Run:
     run = cast(Run, {**record, "id": run_id})
     for read in (card_of, started_at, shard_of):
         read(run)  # so that it raises now, while the file can still be named
+    for field, keys in (("not_run", ("what", "reason")), ("shards", ("id", "shard"))):
+        if not all(each.get(key) is not None for each in record.get(field) or [] for key in keys):
+            raise ValueError(f"an item of its {field!r} lacks one of {keys}")
     return run
 
 
@@ -242,10 +241,10 @@ def _temporary(folder: Path) -> Path:
     return folder / f".tmp-{os.urandom(8).hex()}"
 
 
-def _replace_text(path: Path, text: str) -> None:
+def _replace(path: Path, data: bytes) -> None:
     scratch = _temporary(path.parent)
     try:
-        scratch.write_text(text, encoding="utf-8")
+        scratch.write_bytes(data)
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)

@@ -14,11 +14,11 @@ MARGIN = 1.15
 FLOORS = {"call_seconds": 0.002, "benchmark_seconds": 1e-5, "seconds": 0.01}
 CROWD = 5  # fewer tests than this say nothing about the machine
 # By the number of runs in the baseline: the median of a few may itself be a lucky one.
-_MARGINS = np.array([np.inf, 1.45, 1.25, 1.2, 1.2, MARGIN])
+_MARGINS = np.array([np.inf, 1.45, 1.2, 1.2, 1.2, MARGIN])
 _SLOW_MACHINE = 1.1
 _LEAST_PROCESSES = 3
 _CONTROLS = 3
-_ERRORS = 2.0  # how many of its own standard errors a growth must span
+_ERRORS = 2.5  # how many of its own standard errors a growth must span
 
 
 @dataclass
@@ -57,7 +57,9 @@ class Times:
 
     @cached_property
     def usual(self) -> Floats:
-        return medians(self.series[:, :-1])
+        """The median. Of two or four runs, the slower middle one: the other may be luck."""
+        earlier = self.series[:, :-1]
+        return np.where(counts(earlier) < 5, medians(earlier, upper=True), medians(earlier))
 
     @cached_property
     def ratio(self) -> Floats:
