@@ -1,0 +1,91 @@
+"""`gpu-suite bisect`, as it is used on a laptop after CI went red."""
+
+import subprocess
+
+PAIR = """
+    import os
+    def test_victim(): assert "X" not in os.environ
+    def test_other(): pass
+    def test_polluter(): os.environ["X"] = "1"
+"""
+VICTIM = "test_a.py::test_victim"
+
+
+def test_the_order_comes_from_a_log_and_only_json_is_printed(suite):
+    suite.write(test_a=PAIR, conftest="print('noise')", test_broken="import absent")
+    suite.write({"pytest.ini": "[pytest]\naddopts = -s --junitxml=junit.xml", "junit.xml": "kept"})
+    log = "".join(
+        f"2026-01-05T03:00:01.0000000Z [gw{lane}] [ 50%] \x1b[32m{word}\x1b[0m test_a.py::{name} \r\n"
+        for lane, word, name in (
+            (1, "PASSED", "test_polluter"),
+            (0, "PASSED", "test_other"),
+            (1, "FAILED", "test_victim"),
+        )
+    )
+    (suite.path / "ci.log").write_text(log, encoding="utf-16")
+    result = suite.command("bisect", VICTIM, "--order", "ci.log", "--json")
+    answer = result.json
+    assert (result.status, answer["verdict"], answer["commit"]) == (1, "victim", None)
+    assert answer["culprits"] == ["test_a.py::test_polluter"] and answer["confirmed"]
+    assert answer["cost"]["executions"] <= 40
+    assert "1 test before this one" in result.err
+    assert (suite.path / "junit.xml").read_text() == "kept"
+    assert not list(suite.path.glob(".gpu-suite/runs/*"))
+
+
+def test_without_a_file_it_is_the_last_runs_order_else_pytests(suite):
+    suite.write(test_a=PAIR)
+    result = suite.command("bisect", VICTIM, "--gpu-bisect-time=0")
+    assert result.status == 0
+    assert "did not reproduce. Tried: alone once; 1 time after 0 tests" in result.out
+    suite.run("--gpu-mode=sequence", "--gpu-order=reverse")
+    answer = suite.command("bisect", VICTIM, "--gpu-bisect-time=0", "--json").json
+    assert answer["verdict"] == "victim" and "test_a.py::test_polluter" in answer["suspects"]
+
+
+def test_it_goes_on_to_the_states(suite):
+    suite.write(
+        {"pytest.ini": "[pytest]\ntestpaths = elsewhere", "elsewhere/test_b.py": "def test(): ..."},
+        test_a="import gc\ndef test_victim(): assert gc.get_threshold()[0] > 100",
+    )
+    answer = suite.command("bisect", VICTIM, "--json", "--gpu-bisect-time=0").json
+    assert (answer["verdict"], answer["states"]) == ("state-sensitive", ["gc-storm"])
+
+
+def test_bad_input_names_the_cause(suite):
+    suite.write(test_a=PAIR, test_broken="import absent")
+    for words, cause in (
+        (["test_a.py::test_victin"], f"did you mean {VICTIM}"),
+        (["test_broken.py::test_x"], "No module named 'absent'"),
+        ([VICTIM, "--order", "absent.txt"], "absent.txt"),
+        ([VICTIM, "--good", "v1"], "git"),
+        ([VICTIM, "--", "--no-such-option"], "--no-such-option"),
+    ):
+        result = suite.command("bisect", *words)
+        assert (result.status, result.out) == (2, "")
+        assert cause in result.err and "Traceback" not in result.err
+
+
+def test_good_finds_the_commit_that_brought_the_polluter(suite):
+    def git(*words):
+        identity = ["-c", "user.name=Tests", "-c", "user.email=tests@example.invalid"]
+        done = subprocess.run(["git", *identity, *words], cwd=suite.path, capture_output=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.decode().strip()
+
+    def commit(**files):
+        suite.write(**files)
+        git("add", ".")
+        git("commit", "-m", f"Change {', '.join(files)}")
+        return git("rev-parse", "HEAD")
+
+    git("init")
+    suite.write({".gitignore": "__pycache__"})
+    good = commit(ops="BLOCK = 1", test_b="import ops\ndef test_victim(): assert ops.BLOCK == 1")
+    commit(test_a="def test_other(): pass")
+    bad = commit(test_a="import ops\ndef test_tuning(): ops.BLOCK = 2")
+    head = commit(unrelated="")
+    result = suite.command("bisect", "test_b.py::test_victim", "--good", good, "--json")
+    assert (result.json["commit"], result.json["culprits"]) == (bad, ["test_a.py::test_tuning"])
+    assert (git("rev-parse", "HEAD"), git("status", "--porcelain")) == (head, "")
+    assert len(git("worktree", "list").splitlines()) == 1
