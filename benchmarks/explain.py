@@ -7,6 +7,7 @@ import gzip
 import json
 import os
 import random
+import string
 import subprocess
 import sys
 import tempfile
@@ -25,7 +26,8 @@ def megabyte(form: str) -> str:
         stamp = (
             f"2026-01-05T10:{rng.randrange(60):02}:{rng.random() * 60:010.7f}Z [rank{size % 8}]: "
         )
-        lines.append(stamp + form.format(n=rng.randrange(10**6), x=rng.random()))
+        word = "".join(rng.choices(string.ascii_lowercase, k=rng.randrange(4, 12)))
+        lines.append(stamp + form.format(n=rng.randrange(10**6), x=rng.random(), word=word))
         size += len(lines[-1])
     return "".join(lines)
 
@@ -40,6 +42,8 @@ def shapes() -> Iterator[tuple[str, str, str]]:
     yield "gzip", training, "gzip"
     yield "every line an echo", megabyte(ECHO), "utf-8"
     yield "echoes on a single line", megabyte(ECHO).replace("\n", " "), "utf-8"
+    yield "echoes that all differ", megabyte("{word}: " + ECHO).replace("\n", " "), "utf-8"
+    yield "every line a near miss", megabyte("cudaMalloc for {word} returned 0\n"), "utf-8"
 
 
 def measure(command: list[str]) -> tuple[bytes, float, float, float]:

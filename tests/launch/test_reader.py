@@ -63,6 +63,31 @@ def test_a_new_error_is_seen_behind_thousands_of_echoes():
     assert [(e["code"], e["echoes"], e["line"]) for e in errors] == [(701, 2999, 1), (716, 0, 3001)]
 
 
+@pytest.mark.parametrize("end", ["\n", " "])
+@pytest.mark.parametrize(
+    ("noise", "last", "found"),
+    [
+        ("t.py::test_{}[cudaErrorIllegalAddress-{}] PASSED", CUPY, [(700, 0)]),
+        ("cudaMalloc for {} returned 0 on {}", "cudaMalloc for x returned 2", [(2, 0)]),
+        ("{}: CUDA error 701 in {}", "x: CUDA error 716 in y", [(701, 4999), (716, 0)]),
+    ],
+)
+def test_a_flood_of_changing_words_is_not_read_hit_by_hit(monkeypatch, end, noise, last, found):
+    rng, reads, read = random.Random(0), [], scan.read_mention
+    words = [["".join(rng.choices("ghijklmnop", k=6)) for _ in "ab"] for _ in range(5000)]
+    monkeypatch.setattr(scan, "_FREE_READS", 50)
+    monkeypatch.setattr(scan, "read_mention", lambda *hit: reads.append(1) or read(*hit))
+    errors = errors_of(end.join([*(noise.format(*pair) for pair in words), last]))
+    assert [(e["code"], e["echoes"]) for e in errors] == found
+    assert len(reads) < 100
+
+
+def test_a_number_below_its_heading_and_source_in_other_listings():
+    assert root_error("CUDA Error:\n  File: a.cu\n  Line: 41\n  Error code: 700")["code"] == 700
+    assert root_error("t.py:12: in test_x\n    check(cudaErrorAssert)\nE   NameError") is None
+    assert root_error("\u2502 \u2771 12 \u2502   check(cudaErrorAssert) \u2502") is None
+
+
 def test_unrelated_errors_are_listed_in_order():
     errors = errors_of(torch("invalid configuration argument") + torch("misaligned address") + BLAS)
     assert [(e["code"], e["echoes"]) for e in errors] == [(9, 0), (716, 1)]
@@ -90,7 +115,7 @@ def test_a_test_result_gets_advice_but_nothing_of_a_log():
 def test_the_answer_does_not_depend_on_where_chunks_end(seed):
     rng = random.Random(seed)
     texts = [case.text for case in rng.sample(list(ERRORS.values()), 12)]
-    data = SHAPES[rng.choice(["colour", "one-line", "crlf"])]((TRAINING * 9).join(texts)).encode()
+    data = SHAPES[rng.choice(["colour", "one-line", "crlf"])]((TRAINING * 30).join(texts)).encode()
     cuts = sorted(rng.sample(range(len(data)), 300))
     pieces = [data[a:b] for a, b in zip([0, *cuts], [*cuts, None], strict=True)]
     assert read_log(pieces).errors == read_log([data]).errors != []

@@ -282,6 +282,98 @@ ERRORS = {
         "RuntimeError: operation gpuGetLastError() failed: out of memory", "out-of-memory", 2
     ),
     "dmesg": Case("[81.2] NVRM: Xid (PCI:0000:3b:00): 79, GPU has fallen off the bus.", "hardware"),
+    "mxnet-pool": Case("MXNetError: Memory allocation failed out of memory", "out-of-memory", 2),
+    "mxnet-kernel-without-a-label": Case(
+        mxnet(f"err == cudaSuccess (701 vs. 0) : fill_kernel ErrStr:{RESOURCES}"),
+        "launch-resources",
+        701,
+        "fill_kernel",
+        witness=True,
+    ),
+    "torch-no-algorithm": Case(
+        "RuntimeError: Unable to find a valid cuDNN algorithm to run convolution", "library"
+    ),
+    "torch-refuses-in-a-capture": Case(
+        "RuntimeError: Cannot call current_seed during CUDA graph capture.", "capture"
+    ),
+    "glued-to-a-progress-line": Case("step 100CUDA out of memory.", "out-of-memory", 2),
+    "cupy-nccl": Case("NcclError: NCCL_ERROR_SYSTEM_ERROR: unhandled system error", "library"),
+    "tf-eager-memory": Case(
+        "ResourceExhaustedError: {{function_node __wrapped__Mul_device_/task:0/device:GPU:0}} "
+        "failed to allocate memory [Op:Mul]",
+        "out-of-memory",
+        2,
+    ),
+    "tf-status-on-the-next-line": Case(
+        "F swap.h:1] Non-OK-status: GpuLaunchKernel( SwapRows<T>, tiles, 256, 0, s)\n"
+        "Status: INTERNAL: invalid configuration argument",
+        "launch-config",
+        9,
+        "SwapRows",
+    ),
+    "jax-broken-stream": Case(
+        "XlaRuntimeError: INTERNAL: Failed to complete all kernels launched on stream 0x55", "other"
+    ),
+    "tensorrt": Case("Error Code 1: Cuda Runtime (out of memory)", "out-of-memory", 2),
+    "openacc": Case("call to cuMemFree returned error 719: Launch failed", "launch-failure", 719),
+    "cuda-gdb": Case("CUDA Exception: Warp Out-of-range Address", "illegal-address", 700),
+    "sanitizer-stack": Case(
+        sanitizer("Stack overflow", "    at walk(int)+0x10 in tree.cu:3"),
+        "launch-failure",
+        714,
+        "walk",
+    ),
+    "sanitizer-after-a-probe": Case(
+        sanitizer(
+            'Program hit CUDA_ERROR_NOT_FOUND (error 500) due to "named symbol not found"',
+            "Invalid __global__ atomic of size 4 bytes",
+            "    at poke+0x40",
+        ),
+        "illegal-address",
+        700,
+        "poke",
+    ),
+    "sanitizer-deep-templates": Case(
+        sanitizer(
+            "Invalid __shared__ read of size 16 bytes",
+            f"    at void load<{'tag<int>, ' * 250}int>(T1)+0x20 in load.cuh:5",
+            "    Address 0x8 is misaligned",
+            f"    Device Frame:void step<{'tag<int>, ' * 250}int>(T1)+0x40 in step.cuh:9",
+            "    Device Frame:void sweep<int>(T1)+0x80 in sweep.cu:19",
+        ),
+        "misaligned-address",
+        716,
+        "sweep",
+    ),
+    "assertion-in-deep-templates": Case(
+        f"a.cu:9: void step<{'tag<int>, ' * 250}int>(T1): block: [0,0,0], thread: [0,0,0] "
+        "Assertion `n` failed.",
+        "device-assert",
+        710,
+    ),
+    "c-message-then-file": Case("out of memory in main.cu at line 40", "out-of-memory", 2),
+    "c-launch-failed-is-not-719": Case(
+        "CUDA kernel launch failed: invalid configuration argument\n"
+        "cudaLaunchKernel: launch failed: invalid configuration argument",
+        "launch-config",
+        9,
+    ),
+    "bare-number-of-a-launch": Case("Kernel launch failed with error 701", "launch-resources", 701),
+    "bare-number-of-a-kernel": Case("kernel failed with code 700", "illegal-address", 700),
+    "bare-last-error": Case("cudaGetLastError() = 77", "illegal-address", 700),
+    "bare-number-as-err": Case("CUDA ERROR: err=716 (step 4)", "misaligned-address", 716),
+    "bare-number-before-its-call": Case("Error 702 in cuCtxSynchronize", "launch-timeout", 702),
+    "after-a-skip": Case(f"t.py::test_a SKIPPED (needs two cards)\n{CUPY}", "illegal-address", 700),
+    "after-a-string-that-stays-open": Case(traceback("code = '''", CUPY), "illegal-address", 700),
+    "after-its-own-handler": Case(
+        traceback("except torch.cuda.OutOfMemoryError:", CUPY), "illegal-address", 700
+    ),
+    "in-a-notebook": Case(
+        'Cell In[4], line 2\n      1 text = "CUDA error: misaligned address"\n'
+        f"----> 2 run()\n{CUPY}",
+        "illegal-address",
+        700,
+    ),
     "pytest-behind-traps": Case(
         "test_a.py::test_code[cudaErrorAssert] PASSED\n"
         "test_a.py::test_wide FAILED\n\n"
@@ -336,6 +428,19 @@ HEALTHY = {
     "CUDA_ERROR_OUT_OF_MEMORY: out of memory\n",
     "jax-host": "XlaRuntimeError: RESOURCE_EXHAUSTED: Out of memory allocating 4096 bytes.\n",
     "advice": "INFO will retry on CUDA out of memory with a smaller batch\n",
+    "advice-with-a-condition": "INFO Capturing CUDA graphs. If you are running out of memory, stop",
+    "tf-host-eager": "ResourceExhaustedError: {{function_node Mul_device_/device:CPU:0}} "
+    "failed to allocate memory [Op:Mul]\n",
+    "tf-host-wrapped": "OOM when allocating tensor with shape[9] on /device:CPU:0 by\n"
+    "allocator cpu\n",
+    "triton-tunes": "Autotuning failed with out of resource: shared memory, Required: 9\n",
+    "googletest": "[ RUN      ] Names.Map/cudaErrorAssert\n[       OK ] Names.Map/cudaErrorAssert\n"
+    "1/2 Test #1: cudaErrorLaunchFailure ...   Passed\n",
+    "unittest": "Raises CUDA error: device-side assert triggered for a bad label. ... ok\n",
+    "names-spoken-of": "a.cpp:9: warning: enumeration value 'CUDA_ERROR_ASSERT' not handled\n"
+    "ImportError: cannot import name 'cudaErrorAssert'\ntests/cudaErrorAssert/test_a.py ..\n",
+    "counts": "GPU worker returned 700 samples\nkernel module load failed with error 2\n",
+    "build": "Building CUDA object a.o failed with error code 1\n",
     "sanitizer-clean": "========= COMPUTE-SANITIZER\n========= ERROR SUMMARY: 0 errors\n",
 }
 
@@ -353,6 +458,11 @@ SHAPES = {
     "twice": lambda text: f"{text}\n{text}",
     "crlf": lambda text: text.replace("\n", "\r\n"),
     "timestamps": _each_line("2026-01-05T10:11:12.1234567Z {}"),
+    "github": _each_line("gpu\tRun tests\t2026-01-05T10:11:12.1234567Z {}"),
+    "journal": _each_line("Jan  5 10:11:12 node7 train[701]: {}"),
+    "logger": _each_line("(Engine pid=12) ERROR 01-05 10:11:12 [core.py:710] {}"),
+    "quoted-in-a-reply": _each_line("> {}"),
+    "from-a-web-page": lambda text: text.replace(" ", "\N{NO-BREAK SPACE}"),
     "ranks": _each_line("[rank0]: {0}\n[rank1]: {0}"),
     "colour": lambda text: re.sub(r"(\w+)", "\x1b[1;31m\\1\x1b[0m", text),
     "colour-without-escapes": _each_line("[31m{}[0m"),

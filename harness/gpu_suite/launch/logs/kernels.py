@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from gpu_suite.launch.logs.place import Place
+from gpu_suite.launch.logs.place import REACH, Place
 from gpu_suite.launch.names import bare_name, demangle
 from gpu_suite.records import Error
 
@@ -28,7 +28,7 @@ _LAUNCHES = re.compile(
 )
 # The last error of the process, asked for after a launch: any earlier launch may have left it.
 _CHECKS = re.compile(
-    r"\bName: ?(\S.*?) ErrStr:"
+    r"\bName: ?(\S.*?) ErrStr:|\b(\w+) ErrStr:"
     r"|\b(\w+)(?:<[^<>]*>)? ?<<<"
     r"|\b([a-z]+[A-Z_]\w+) (?:kernel )?launch failed"
     r"|\b[Kk]ernel:? ['\"`]([\w:]+)"
@@ -39,12 +39,14 @@ _ASSERTION = re.compile(
     rf"(?:{_SOURCE}: )?(?P<function>(?:(?!\.\w{{1,4}}:\d+: ).)*): block: \[[\d,]+$"
 )
 _SITE = re.compile(r"(?:=\s+|access )at (?P<site>.+?)(?=\s*={9}|\s+\[\d+ hazard| \d{4}-\d\d-|\n|$)")
-_END_OF_RECORD = re.compile(r"={9} (?:Invalid|Program hit|ERROR|Uninit|Error:)|Saved host")
+_END_OF_RECORD = re.compile(r"={9} (?:Invalid|Program hit|ERROR|Uninit|Error:)")
 _FRAME = re.compile(r"Device Frame: ?(?P<site>.+?)(?=\s*={9}| \d{4}-\d\d-|\n|$)")
 
 
 def named_in_report(place: Place, sticky: bool) -> Named:
     text = place.lead + place.after
+    if place.head.lstrip().startswith("Status: "):  # TensorFlow breaks its report in two
+        text = place.above + text
     if launch := _LAUNCHES.search(place.head[-1000:] if len(place.lead) > 300 else text):
         return Named(_plain(launch[1] or launch[2]), witness=sticky)
     for check in _CHECKS.finditer(text):
@@ -58,8 +60,8 @@ def named_in_assertion(place: Place) -> Named:
     """Read ``FILE:LINE: FUNCTION: block: [0,0,0], thread: [0,0,0] Assertion ...``."""
     start = max((m.start() for m in re.finditer(r"(?<!\S)\S+:\d+: ", place.head)), default=0)
     match = _ASSERTION.match(place.head, start)
-    if match is None:
-        return Named()
+    if match is None or (not match["source"] and len(place.head) > REACH // 2):
+        return Named()  # the name begins out of sight
     name = _plain(match["function"])
     # A lambda's or an unknown function's name says nothing; its source line does.
     return Named(None if name in ("operator", "unknown", "") else name, source=match["source"])
@@ -67,7 +69,7 @@ def named_in_assertion(place: Place) -> Named:
 
 def sanitizer_record(place: Place) -> str:
     """The finding that begins here, up to the next one or its host frames."""
-    text = "\n".join([place.line, *place.below[:24]])
+    text = "\n".join(place.lines_until(b"Saved host"))
     site = _SITE.search(text)  # another process's finding may come between the two
     end = _END_OF_RECORD.search(text, site.end() if site else 0)
     return text[: end.start()] if end else text

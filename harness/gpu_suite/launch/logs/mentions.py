@@ -25,20 +25,31 @@ _SPEAKS_OF_CUDA = re.compile(
     r"|(?:Gpu|Cuda)LaunchKernel|[Kk]ernel (?:launch|execution)|\bnccl|NCCL)"
 )
 _NAMES_A_CALL = re.compile(rf"(?:{_CALL}|\bCUDA\b|[Kk]ernel launch)[^;]{{0,80}}$")
-_SAYS_CUDA_ERROR = re.compile(r"(?i)cuda(?: \w+)? (?:error|failure)\W*(?:\d+\W*)?$")
-_GOES_ON = re.compile(r"\w| (?!(?:at|in|on|when|while) )[a-z]+ ")
+_NAMES_THE_CARD = re.compile(r"\b(?:[Kk]ernel|GPU)\b[^;]{0,80}$")
+_CALL_FOLLOWS = re.compile(r"\W*\d+ (?:in|from|at|on|during) cu(?:da)?[A-Z]")
+_KERNEL_ERRORS = range(700, 722)  # few other programs have such numbers
+_SAYS_CUDA_ERROR = re.compile(
+    r"(?i)cuda(?:(?: \w+)? (?:error|failure)\W*(?:\d+\W*)?| (?:runtime|driver) \()$"
+)
+_IN_A_CUDA_FILE = re.compile(r" (?:in |at )?(?:file )?\S+\.cuh?\b")
+_RAISED = re.compile(r"\w(?:Error|Exception): |what\(\):")
+_TUNES = re.compile(r"Autotuning failed with|Ignoring this choice")
+_GOES_ON = re.compile(r"\w| (?!(?:at|in|on|when|while) )[a-z]+ | errors\b")
 _DRIVER = re.compile(r"\bcu[A-Z]|CudaAPIError|CUresult|CUDA_SUCCESS|CUDA_ERROR|[Dd]river")
 _NUMBER = re.compile(
-    r"(?i)(?:\s|[:=#(\[]|error|code|status|number|invalid|unknown|unrecognized|with|no\.|_t\b)*+"
+    r"(?i)(?:\s|\(\)|[:=#(\[]|->|err(?:or)?|code|status|number|invalid|unknown|unrecognized"
+    r"|with|returned|no\.|_t\b)*+"
     r"(?:(?:at|in|file=) ?\S+ ?(?:line[= ]\d+ ?)?(?:(?:code|error)[:= ]+|: ))?"
     r"(?P<number>\d{1,3})(?![\w/%]|[.:,-]\d| ?(?:[KMG]i?B|m?s\b|bytes|devices?|GPUs?|times))"
 )
+_NUMBER_BELOW = re.compile(r"(?i):(?:\s+(?:file|line) ?:\s+\S+)*\s+error code ?:\s+(\d{1,3})\b")
 _COMPARED = re.compile(r"\)? ?\((?:(\d{1,3}) vs\. 0|0 vs\. (\d{1,3}))\)")
 _EARLIER_NUMBER = re.compile(
     r"(?i)(?:\(|\[|error[ =:]+|code[ =:]+)(\d{1,3})\b(?![.:,]\d)(?: vs\. 0\).*|\D*)$"
 )
 _HOST_ALLOCATOR = re.compile(
     r"(?i)allocator \(?(?:\w*cpu|\w*_host)|bytes on host|pinned host memory"
+    r"|device:CPU:\d+(?:\}\}| by\b)"
 )
 _HOST_MEMORY = re.compile(
     r"Killed(?: process|\s*$| {2,}| python)|OOMKilled|oom[-_]kill"
@@ -65,21 +76,18 @@ def read_mention(place: Place, phrase: Phrase) -> Mention | None:
 def _may_end_a_word(place: Place, phrase: Phrase) -> bool:
     if phrase.form is Form.HOST:
         return place.before.endswith(("OOM", "_Array", "RESOURCE_"))
-    return place.before.endswith("UNKNOWN_")
+    if place.hit.endswith("()"):
+        return True
+    # A progress line has no end, so the next report is glued to it.
+    glued = re.match(r"[a-z\d]CUDA ", place.before[-1] + place.hit) is not None
+    return glued or place.before.endswith(("UNKNOWN_", "RESOURCE_"))
 
 
 def _message(place: Place, phrase: Phrase) -> Mention | None:
-    if phrase.common:
-        # CUDA's own words are in lower case, and end a clause; the system's have a capital.
-        plain = place.hit.islower() and (
-            place.before.endswith(": ") or not _GOES_ON.match(place.line, len(place.hit))
-        )
-        named = _SPEAKS_OF_CUDA.search(
-            place.head[-600:] if place.lead == place.before else place.lead
-        )
-        named = named or re.match(r"[\w ]+ \(cuda[A-Z]", place.after)
-        if not (_SAYS_CUDA_ERROR.search(place.before) or (plain and named) or _misaligned(place)):
-            return None
+    if phrase.common and not _is_cudas(place, phrase):
+        return None
+    if place.hit.endswith("Error") and place.is_operand():  # an exception's class
+        return None
     if place.hit.lower() == "cuda out of memory" and _is_prose(place):
         return None
     if "this is not a failure" in place.after:
@@ -91,12 +99,37 @@ def _message(place: Place, phrase: Phrase) -> Mention | None:
                 "A Triton kernel needs more shared memory or threads than a block has."
             )
             error["advice"] = "Lower the kernel's block sizes, num_stages or num_warps."
+            if _TUNES.search(" ".join([place.before[-80:], place.after, *place.below[:1]])):
+                return Mention(error, Weight.HARMLESS, len(place.hit))
         return Mention(error, phrase.weight, len(place.hit))
     return _coded(place, phrase.code, len(place.hit), phrase.weight)
 
 
+def _is_cudas(place: Place, phrase: Phrase) -> bool:
+    """Whether words that other programs say too come from CUDA here."""
+    if phrase.code is None:
+        return _RAISED.search(place.lead) is not None
+    if _SAYS_CUDA_ERROR.search(place.before) or _misaligned(place):
+        return True
+    named = _SPEAKS_OF_CUDA.search(place.head[-600:] if place.lead == place.before else place.lead)
+    if named and re.search(rf"\b{phrase.code}\W+$", place.before):
+        return True
+    # CUDA's own words are in lower case, and end a clause; the system's have a capital.
+    rest = place.after[len(place.hit) :]
+    if not place.hit.islower() or (phrase.code == 719 and _has_words(rest[:80])):
+        return False
+    if re.search(r"\b(?:are|if|when|avoid|not) run(?:ning)? $", place.before):
+        return False
+    if _IN_A_CUDA_FILE.match(rest) and not re.search(r"[a-z] $", place.before):
+        return True
+    ends = place.before.endswith(": ") or not _GOES_ON.match(rest)
+    return ends and bool(named or re.match(r"[\w ]* \(cuda[A-Z]", rest))
+
+
 def _is_prose(place: Place) -> bool:
     """Advice and settings speak of "CUDA out of memory" in the middle of a sentence."""
+    if re.search(r"[a-z] ['\"`]$", place.before) and place.line[len(place.hit) :][:1] in "'\"`":
+        return True
     inside = re.search(r"[a-z] $", place.before) is not None
     return inside and _GOES_ON.match(place.line, len(place.hit)) is not None
 
@@ -110,7 +143,7 @@ def _name(place: Place, phrase: Phrase) -> Mention | None:
     name = _NAME.match(place.line)
     if name is None:
         return _number(place, phrase)
-    if place.is_operand():
+    if place.is_operand() or place.is_label(name.end()):
         return None
     code = _NAMES.get(name[0])
     if code is None and place.line.startswith("...", name.end()):  # pytest cut its summary short
@@ -125,9 +158,11 @@ def _name(place: Place, phrase: Phrase) -> Mention | None:
 
 def _number(place: Place, phrase: Phrase) -> Mention | None:
     """A lead-in such as "CUDA error". Words that follow it count for more than a number."""
-    if phrase.common and not _NAMES_A_CALL.search(place.lead):
+    lead_in = place.hit.rstrip("7")  # "error" alone is too common a word to search for
+    rest = place.after[len(lead_in) :]
+    named = not phrase.common or _NAMES_A_CALL.search(place.lead + place.hit)
+    if not (named or _NAMES_THE_CARD.search(place.lead) or _CALL_FOLLOWS.match(rest)):
         return None
-    rest = place.after[len(place.hit) :]
     if _has_words(rest):
         return None  # they are a hit of their own
     if place.hit.lower().endswith("success"):
@@ -136,10 +171,14 @@ def _number(place: Place, phrase: Phrase) -> Mention | None:
     else:
         found = _NUMBER.match(rest)
         number = found and int(found["number"])
+        if not found and (below := _NUMBER_BELOW.match(" ".join([rest, *place.below[:3]]))):
+            number = int(below[1])
     if not number:
         return _unknown(place) if number is None else None
+    if not named and number not in _KERNEL_ERRORS:
+        return None
     if place.hit.lower() == "invalid error code" and not (
-        700 <= number < 722 or _NAMES_A_CALL.search(place.lead)
+        number in _KERNEL_ERRORS or _NAMES_A_CALL.search(place.lead)
     ):
         return None  # OpenMM's words for a driver error that is newer than itself
     weak = phrase.common or place.hit.lower() in ("cuda status", "gpu error")
@@ -147,19 +186,23 @@ def _number(place: Place, phrase: Phrase) -> Mention | None:
         return None
     error = _from_number(place, number)
     read = re.match(rf".*?{number}(?:.{{0,80}}UNKNOWN_CUDA_ERROR)?", rest)
-    return _finish(place, error, Weight.FIRM, len(place.hit) + (read.end() if read else 0))
+    return _finish(place, error, Weight.FIRM, len(lead_in) + (read.end() if read else 0))
 
 
 def _is_failure(place: Place, number: int) -> bool:
     """Beside "returned" or "failed", a small number may as well be a count or an exit status."""
     if number not in CODES and number not in OLD_NUMBERS:
         return False
-    call = re.search(r"\bcu(?:da)?[A-Z]\w+", place.lead)
+    call = re.search(r"\bcu(?:da)?[A-Z]\w+", place.lead + place.hit)
+    if call is None and re.search(r"exit|\btests?\b", place.lead + place.after):
+        return False
+    if number in _KERNEL_ERRORS and re.match(rf".*?{number}(?! [a-z]+s\b)", place.after):
+        return True
     if place.hit.strip() == "returned" and not re.match(
         r"(?i) returned (?:error|code)", place.line
     ):
         return call is not None and not (number < 30 and re.search("Count|Device$", call[0]))
-    return call is not None or not re.search(r"exit|\btests?\b", place.lead + place.after)
+    return call is not None or number > 1
 
 
 def _has_words(text: str) -> bool:
@@ -222,7 +265,9 @@ def _restated(text: str, code: int) -> int:
 def _finish(place: Place, error: Error, weight: Weight, length: int) -> Mention:
     kernels.named_in_report(place, error["sticky"]).fill(error)
     ignored = re.search(r"Ignore CUDA Error|Warning: |failed call to cuInit", place.before)
-    if error["code"] in _CONSEQUENCES or ignored:
+    # The sanitizer lists every call that failed, even one that only asked whether it may.
+    asked = error["kind"] == "other" and "Program hit " in place.before[-80:]
+    if error["code"] in _CONSEQUENCES or ignored or asked:
         weight = max(weight, Weight.VAGUE)
     return Mention(error, weight, length)
 
@@ -236,7 +281,7 @@ def _status(place: Place, phrase: Phrase) -> Mention | None:
         if not _COMPARED.match(rest) or "_STATUS_" in rest:
             return None
         return Mention(catalogue.from_kind("library", place.message()), Weight.VAGUE, status.end())
-    if place.is_operand():
+    if place.is_operand() or place.is_label(status.end()):
         return None
     error = catalogue.from_kind("library", place.message())
     error["detail"] = status[0]

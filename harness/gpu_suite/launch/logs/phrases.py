@@ -65,6 +65,10 @@ def _add(phrase: Phrase, *texts: str) -> None:
 # CUDA's older words, and libraries' own.
 _add(Phrase(Form.MESSAGE, 46), "cuda-capable devices are busy or unavailable")
 _add(Phrase(Form.MESSAGE, 700), "illegal memory access was encountered", "warp illegal address")
+_add(Phrase(Form.MESSAGE, 700), "warp out-of-range address", "lane illegal address")
+_add(Phrase(Form.MESSAGE, 700), "illegal address during kernel execution")
+_add(Phrase(Form.MESSAGE, 714), "lane user stack overflow", "warp hardware stack overflow")
+_add(Phrase(Form.MESSAGE, 715), "warp illegal instruction")
 _add(Phrase(Form.MESSAGE, 700, common=True), "illegal memory access", "illegal address")
 _add(Phrase(Form.MESSAGE, 715, common=True), "illegal instruction")
 _add(Phrase(Form.MESSAGE, 716), "warp misaligned address")
@@ -102,11 +106,20 @@ _add(
     "out of memory while trying to allocate",
     "failed to allocate request for",
     "dst tensor is not initialized",
+    "memory allocation failed out of memory",
+    "failed to allocate memory [op:",
+    "exhausted: failed to allocate memory",
+    "resourceexhaustederror: failed to allocate memory",
 )
 _add(Phrase(Form.MESSAGE, 2, weight=Weight.WARNING), "ran out of memory trying to allocate")
 _add(
     Phrase(Form.MESSAGE, kind="launch-resources"),
     *(f"out of resource: {what}" for what in ("shared memory", "threads", "tensor memory")),
+)
+_add(Phrase(Form.MESSAGE, kind="capture", common=True), "during cuda graph capture")
+_add(
+    Phrase(Form.MESSAGE, kind="other", weight=Weight.VAGUE),
+    "failed to complete all kernels launched on stream",
 )
 _add(Phrase(Form.MESSAGE, kind="hardware"), "gpu has fallen off the bus", "gpu is lost")
 _add(
@@ -115,7 +128,8 @@ _add(
     *(f"nccl{what}error" for what in ("unhandledcuda", "system", "internal", "remote")),
     *("blas gemm launch failed", "blas sgemm launch failed", "blas xgemm launch failed"),
     *("cublas runtime error", "cudnn failed to initialize", "dnn library initialization failed"),
-    "cusolver internal error",
+    *("cusolver internal error", "ncclerror: nccl_error_", "cudnn frontend error"),
+    *("unable to find a valid cudnn algorithm", "unable to find an engine to execute this"),
 )
 
 _add(Phrase(Form.NAME), "cudaerror", "cuda_error")
@@ -125,10 +139,13 @@ _add(
     *(f"cuda {api} error" for api in ("runtime", "driver", "api", "kernel", "launch")),
     *("cudaapierror", "cudasuccess", "cuda_success", "curesult", "gpuassert", "gpu error"),
     *("thcudacheck fail", "invalid error code", "error [cuda]"),
+    *("cudagetlasterror", "cudapeekatlasterror", "kernel launch failed", "cuda launch failed"),
+    "cuda err",
 )
 _add(
     Phrase(Form.NUMBER, common=True),
     *("error code", "failed with", "failed: ", "failed (", " returned ", "error =", ": error "),
+    *("synchronize()", "error 7"),
 )
 _add(
     Phrase(Form.STATUS, kind="library", weight=Weight.VAGUE),
@@ -143,6 +160,9 @@ _add(
 )
 _add(Phrase(Form.SANITIZER, 716), "misaligned shared or local address", "= misaligned address")
 _add(Phrase(Form.SANITIZER, 715), "= illegal instruction")
+_add(Phrase(Form.SANITIZER, 714), "= stack overflow")
+_add(Phrase(Form.SANITIZER, 718), "= invalid pc")
+_add(Phrase(Form.SANITIZER, 719), "= trace/breakpoint trap", "= hardware exception")
 _add(
     Phrase(Form.SANITIZER, kind="other"),
     *("uninitialized __global__ memory", "uninitialized __shared__ memory"),

@@ -4,6 +4,7 @@ import re
 from functools import cached_property
 
 REACH = 2048  # bytes that are read on each side of a hit
+FAR = 1 << 15  # and after a sanitizer's finding, whose frames may name deep templates
 _NEAR = 400
 
 # Colour whose escape byte was lost or spelled out on the way.
@@ -13,7 +14,9 @@ _COLOUR_CODE = re.compile(r"\[[\d;]+m")
 _BREAK = re.compile(r"\r*\n|\r|(?:\\r)?\\n(?![a-z]{2,}[\\\w]*\\|[a-z_]+\.(?:py|cu|c))|&#10;")
 # What CI services, launchers and containers put before each line.
 _PREFIX = re.compile(
-    r"(?:\[?\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[.,\d]*Z?\]? |\[\d\d:\d\d:\d\d[.\d]*\] "
+    r"(?:(?:[^\t]{1,80}\t){0,2}\[?\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[.,\d]*(?:Z|[+-][\d:]{4,5})?\]? "
+    r"|\[\d\d:\d\d:\d\d[.\d]*\] |\d\d:\d\d:\d\d {1,2}|>(?: (?! {2})| (?= {4}\S))"
+    r"|[A-Z][a-z]{2} [ \d]\d \d\d:\d\d:\d\d \S+ \S+: |[A-Z]+ \d\d-\d\d [\d:.]+ \[?\S+:\d+\] "
     r"|\[(?:rank|default|gw)\d+\]:? ?|\[\d+,\d+\]<std\w+>:|\(\w+ pid=\d+[^)]*\) |\d{1,4}: "
     r"|#\d+ \d+\.\d+ |[a-zA-Z][\w.-]*[-_]\d+ +\| )*"
 )
@@ -28,20 +31,29 @@ _NEXT_REPORT = re.compile(
 )
 _TEST_ID = re.compile(r"(?:::\w+|\b[tT]est\w*)\[")
 _NOT_RUN = re.compile(
-    r"\b(?:SKIPPED|XFAIL|XPASS|skipped '|Skipped:)(?!.*(?:FAILED|ERROR|===|\bE  ))"
+    r"(?<!['\"])\b(?:SKIPPED|XFAIL|XPASS|skipped '|Skipped:)"
+    r"(?! \((?:[^()]|\([^()]*\))*\)|.*(?:FAILED|ERROR|===|\bE  |Traceback \())"
 )
+# How GoogleTest and CTest begin a test's name, and how unittest ends its description.
+_TEST_TITLE = re.compile(r"(?:\[ +(?:RUN|OK|FAILED|SKIPPED) +\]|\b(?:Test +#|Start +)\d+:) \S*$")
+_PASSED = re.compile(r"(?:(?! \(|  ).){0,120} \.\.\. ok\b")
 _CODE = re.compile(
     r"(?:^|  |> |\| )(?:raise|assert|if|elif|return|with|except|case|print|f?printf|throw)\b"
-    r"|(?:^|  )(?:@|[\w.\[\]]+ [+:]?= )|\bmatch=|\bassert |Regex: |Expected regex|\bInput: "
+    r"|(?:^|  )(?:\d+ )?(?:@|[\w.\[\]]+ [+:]?= )|\bmatch=|\bassert |Regex: |Expected regex|\bInput: "
     r"|\braise [\w.]+\(|\b(?:el)?if (?=[\"'])|Actual message: "
     r"|pytest\.raises|assertRaises|\bgrep |Search for "
 )
-_COMMENT = re.compile(r"(?:^|  )\s*(?:#|//|/\*|\*) ")
-_OPERAND = re.compile(r"(?:(?<!=)[=!]= ?|\b(?:case|return|is|is not) |\bin [(\[{])\(?[\w.:]*$")
+_COMMENT = re.compile(r"(?:^|  |\): )\s*(?:#|//|/\*|\*) ")
+_OPERAND = re.compile(
+    r"(?:(?<!=)[=!]= ?|\b(?:case|return|is|is not) |\bin [(\[{]"
+    r"|\b(?:except |isinstance|raises)\(?(?:[\w.]+, )*)\(?[\w.:]*$"
+)
+_CALLED_A_NAME = re.compile(r"\b(?:name|attribute|identifier|enumeration value) ['\"`\u2018]$")
 _LISTING = re.compile(
     r"\s*(?:\d+ \|\s|-+> *\d+ |> {7}|\+ (?:grep|echo|pytest|python) )|\s{2,}\d+ {2,}\S"
+    r"|\s*\u2502 [ \u2771]+\d+ "
 )
-_FRAME = re.compile(r'( *)(?:\| *)?File ".*", line \d+(?:, in \S+)?\s*$')
+_FRAME = re.compile(r'( *)(?:(?:\| *)?File ".*", line \d+(?:, in \S+)?|\S+:\d+: in \S+)\s*$')
 _OPEN_STRING = re.compile(r"""(?:[^'"`]|'[^']*'|"[^"]*"|`[^`'"]*[`'])*+['"`]""")
 
 
@@ -49,6 +61,7 @@ class Place:
     """A hit at ``buffer[start:end]``. Lines lose their prefixes and colour here."""
 
     def __init__(self, buffer: bytes, start: int, end: int) -> None:
+        self._buffer, self._start = buffer, start
         self._earlier = buffer[max(0, start - REACH) : start]
         self._later = buffer[start : start + REACH]
         self.prefixed = _lines(self._earlier.rpartition(b"\n")[2])[-1]  # the line up to the hit
@@ -71,6 +84,11 @@ class Place:
     def below(self) -> list[str]:
         return [_without_prefix(line) for line in _lines(self._later)[1:]]
 
+    def lines_until(self, end: bytes) -> list[str]:
+        """From the hit on, and further than `below` sees."""
+        text = self._buffer[self._start : self._start + FAR].partition(end)[0]
+        return [_without_prefix(line) for line in _lines(text)[:100]]
+
     @cached_property
     def lead(self) -> str:
         """From the start of this report to the hit."""
@@ -87,6 +105,8 @@ class Place:
         """Whether this is a test's name, a reason to skip, or source code."""
         if _NOT_RUN.search(self.before[-200:]) or _in_test_id(self.before):
             return True
+        if _TEST_TITLE.search(self.before[-200:]) or _PASSED.match(self.line):
+            return True
         if _LISTING.match(self.head) and self.lead == self.before:
             return True
         if self._in_traceback_source():
@@ -94,15 +114,20 @@ class Place:
         if self.lead == self.before and _COMMENT.search(self.before):
             return True
         # A report's words inside a string start no report, so look at the line as a whole too.
-        for text in (self.lead, self.before):
-            statements = list(_CODE.finditer(text))
-            if statements and _OPEN_STRING.match(text, statements[-1].start()):
-                return True
-        return False
+        if _open_string(self.lead):
+            return True
+        string = _open_string(self.before)
+        # With the line breaks lost, an earlier source line may have left it open for good.
+        return bool(string) and "  " not in string and string[0] in self.after
 
     def is_operand(self) -> bool:
         """Whether a name stands here as a value in code, as in ``status == cudaErrorNotReady``."""
         return _OPERAND.search(self.before[-120:]) is not None
+
+    def is_label(self, length: int) -> bool:
+        """Whether a name is only spoken of: by a compiler, or as a part of a path."""
+        in_path = re.search(r"\w/$", self.before) and re.match(r"/|\.\w", self.line[length:])
+        return bool(in_path or _CALLED_A_NAME.search(self.before[-40:]))
 
     def _in_traceback_source(self) -> bool:
         if not self.head.startswith("    "):
@@ -123,6 +148,13 @@ def _lines(data: bytes) -> list[str]:
 
 def _without_prefix(line: str) -> str:
     return _PREFIX.sub("", line, count=1)
+
+
+def _open_string(text: str) -> str:
+    """From its quote on, the string that the last statement of the text leaves open."""
+    statements = list(_CODE.finditer(text))
+    match = statements and _OPEN_STRING.match(text, statements[-1].start())
+    return text[match.end() - 1 :] if match else ""
 
 
 def _in_test_id(before: str) -> bool:

@@ -7,31 +7,40 @@ text around a hit is looked at.
 import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
+from typing import Any
 
 from gpu_suite.launch.logs.mentions import read_mention
 from gpu_suite.launch.logs.phrases import PHRASES, Form, Phrase
-from gpu_suite.launch.logs.place import REACH, Place
+from gpu_suite.launch.logs.place import FAR, REACH, Place
 from gpu_suite.launch.logs.tally import Group, Tally
 
 Hits = list[tuple[int, int, int]]  # the phrase's index, start and end
 
 _TEXTS = [text.encode() for text in PHRASES]
 _PHRASES = list(PHRASES.values())
-_NUMBERED = [phrase.form is Form.NUMBER for phrase in _PHRASES]
+_NUMBERED = [phrase.form in (Form.NUMBER, Form.XID) for phrase in _PHRASES]
+_OPEN_ENDED = [p.form in (Form.NUMBER, Form.XID, Form.NAME, Form.STATUS) for p in _PHRASES]
+_COMMON = [phrase.common for phrase in _PHRASES]
 _SMALL = 1 << 16
 
 _ESCAPE = re.compile(rb"\x1b\[[0-9;?]{0,30}[A-Za-z]")
-_CALL_HINT = re.compile(rb"cu(?:da(?!:\d)|[A-Z])|C(?:UDA|uda)|ernel launch")
-_HINT = re.compile(_CALL_HINT.pattern + rb"|\.cu|GPU|Gpu|gpu[A-Z]|NCCL|nccl|ernel exec|ErrStr")
+_CALL_HINT = re.compile(rb"cu(?:da(?!:\d)|[A-Z])|C(?:UDA|uda)|[Kk]ernel\b|GPU\b")
+_HINT = re.compile(_CALL_HINT.pattern + rb"|\.cu|GPU|Gpu|gpu[A-Z]|NCCL|nccl|ErrStr")
 
-# A broken run repeats itself millions of times, and reading a hit takes a fifth of a millisecond.
-# So after the first reads, a hit that looks like an earlier one, but for its numbers and addresses,
-# is taken to mean the same. If that still leaves many reads, less of its line is compared.
+# A broken run repeats itself millions of times, and reading a hit takes a third of a millisecond.
+# So after the first reads, a hit whose surroundings differ from an earlier one's only in numbers
+# and addresses is taken to mean the same. Where the words around a phrase keep changing too, it
+# gets one read for so many bytes of log, and its other hits are known by their outline.
 _READ_IN_FULL = 1000
-_READ_WITH_CARE = 5000
-_WIDE, _NARROW = (96, 96), (8, 24)  # bytes before and after the hit
-_VARYING = b"0123456789abcdef"
-_MASK = bytes.maketrans(_VARYING, b"0" * len(_VARYING))
+_FREE_READS = 2500  # of each phrase
+_BYTES_FOR_A_READ, _BYTES_FOR_A_GLANCE = 250_000, 10_000
+_MASK = bytes.maketrans(b"0123456789abcdef", b"0" * 16)
+_OUTLINE = re.sub(rb"[\w\x80-\xff]", b"a", bytes(range(256)))
+# What tells one error from another after the same phrase: the rest of a name, or a number.
+_SUBJECT = re.compile(
+    rb"[A-Z_][A-Za-z_]{0,40}"
+    rb"|(?: \(PCI[^)]{0,20}\)|[ :=#(\[)]|error|code|status|with){0,12}+\d{1,3}\b|"
+)
 _REMEMBERED = 50_000
 
 Meaning = tuple[Group | None, int]  # what a hit counts towards, and the length of its mention
@@ -39,7 +48,7 @@ Meaning = tuple[Group | None, int]  # what a hit counts towards, and the length 
 
 def scan(chunks: Iterable[bytes]) -> Tally:
     scanner = _Scanner()
-    for chunk in _without_colour(chunks):
+    for chunk in _cleaned(chunks):
         scanner.feed(chunk, last=False)
     scanner.feed(b"", last=True)
     return scanner.tally
@@ -53,12 +62,14 @@ class _Scanner:
         self._done = 0  # in the buffer: hits before this have been read
         self._lines = 1  # the line that the buffer begins in
         self._reads = 0
-        self._by_window: dict[bytes, Meaning] = {}  # quick, while the nearby lines repeat too
-        self._by_line: dict[bytes, Meaning] = {}
+        self._by_window: dict[object, Meaning] = {}
+        self._by_outline: dict[object, Meaning] = {}
+        # For each phrase, the offset up to which its reads have used the log's allowance.
+        self._spent = [-_FREE_READS * _BYTES_FOR_A_READ] * len(_PHRASES)
 
     def feed(self, chunk: bytes, last: bool) -> None:
         buffer = self._buffer = self._buffer + chunk
-        limit = len(buffer) if last else len(buffer) - REACH
+        limit = len(buffer) if last else len(buffer) - FAR
         if limit <= self._done and not last:
             return
         self._read_hits(buffer, limit)
@@ -72,22 +83,35 @@ class _Scanner:
     def _read_hits(self, buffer: bytes, limit: int) -> None:
         """The loop runs ten million times on a log of nothing but echoes, so it calls little."""
         done, offset = self._done, self._offset
-        hits = find_phrases(buffer.lower())
-        masked = buffer.translate(_MASK) if hits else b""
-        by_window = self._by_window
+        lower = buffer.lower()
+        hits = find_phrases(lower)
+        masked, outline = (buffer.translate(table) if hits else b"" for table in (_MASK, _OUTLINE))
+        by_window, by_outline, spent = self._by_window, self._by_outline, self._spent
+        subject: Any = _SUBJECT.match
+        key: object
         for index, start, end in hits:
             if start < done:
                 continue
             if start >= limit:
                 break
-            window = masked[start - 64 : end + 32] if start >= 64 else b""
-            if _NUMBERED[index]:
-                window += buffer[end : end + 8]
-            meaning = by_window.get(window)
-            if meaning is None:
-                meaning = self._meaning(index, start, end)
-                if start >= 64 and self._reads >= _READ_IN_FULL:
-                    _remember(by_window, window, meaning)
+            if offset + start >= spent[index]:
+                key = masked[start - 64 if start > 64 else 0 : end + 32]
+                if _NUMBERED[index]:
+                    key += subject(buffer, end)[0]
+                if (meaning := by_window.get(key)) is None:
+                    meaning = self._meaning(index, start, end)
+                    if self._reads >= _READ_IN_FULL:
+                        _remember(by_window, key, meaning)
+            else:
+                key = (
+                    index,
+                    outline[start - 2 : end + 1],
+                    _OPEN_ENDED[index] and subject(buffer, end)[0],
+                    _COMMON[index] and b"cuda" in lower[start - 80 : start],
+                )
+                if (meaning := by_outline.get(key)) is None:
+                    meaning = self._meaning(index, start, end)
+                    _remember(by_outline, key, meaning)
             group, length = meaning
             done = start + length
             if group is not None:
@@ -98,27 +122,18 @@ class _Scanner:
     def _meaning(self, index: int, start: int, end: int) -> Meaning:
         buffer, phrase = self._buffer, _PHRASES[index]
         if _is_everyday(buffer, start, phrase):
+            self._spent[index] += _BYTES_FOR_A_GLANCE
             return None, end - start
-        before, after = _WIDE if self._reads < _READ_WITH_CARE else _NARROW
-        head = buffer[max(0, start - before) : start].rpartition(b"\n")[2]
-        tail = buffer[end : end + after].partition(b"\n")[0]
-        key = (head + tail).translate(None, _VARYING) + _TEXTS[index]
-        if _NUMBERED[index]:
-            key += tail[:8]
-        if self._reads >= _READ_IN_FULL and key in self._by_line:
-            return self._by_line[key]
+        self._spent[index] += _BYTES_FOR_A_READ
         self._reads += 1
-        meaning: Meaning = None, end - start
-        if mention := read_mention(Place(buffer, start, end), phrase):
-            group = self.tally.group_of(
-                mention, lambda: self._lines + buffer.count(b"\n", 0, start)
-            )
-            meaning = group, mention.length
-        _remember(self._by_line, key, meaning)
-        return meaning
+        mention = read_mention(Place(buffer, start, end), phrase)
+        if mention is None:
+            return None, end - start
+        group = self.tally.group_of(mention, lambda: self._lines + buffer.count(b"\n", 0, start))
+        return group, mention.length
 
 
-def _remember(memory: dict[bytes, Meaning], key: bytes, meaning: Meaning) -> None:
+def _remember(memory: dict[object, Meaning], key: object, meaning: Meaning) -> None:
     if len(memory) >= _REMEMBERED:
         memory.clear()
     memory[key] = meaning
@@ -131,7 +146,7 @@ def _is_everyday(buffer: bytes, start: int, phrase: Phrase) -> bool:
     if not phrase.common or phrase.code == 716:
         return False
     line = buffer[max(0, start - 600) : start].rpartition(b"\n")[2]
-    line += buffer[start : start + 48]
+    line += buffer[start : start + 160].partition(b"\n")[0]
     return not (_CALL_HINT if phrase.form is Form.NUMBER else _HINT).search(line)
 
 
@@ -166,8 +181,8 @@ def _find_one_by_one(lower: bytes) -> Hits:
     return hits
 
 
-def _without_colour(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """Drop terminal escapes, and the zeros of UTF-16 that a shell appended to a UTF-8 log."""
+def _cleaned(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Drop terminal escapes, the zeros of appended UTF-16, and a web page's no-break spaces."""
     held = b""
     for chunk in chunks:
         chunk, held = held + chunk.replace(b"\0", b""), b""
@@ -175,5 +190,9 @@ def _without_colour(chunks: Iterable[bytes]) -> Iterator[bytes]:
             chunk = _ESCAPE.sub(b"", chunk)
             if (split := chunk.rfind(b"\x1b", -34)) >= 0:  # the next chunk may complete it
                 chunk, held = chunk[:split], chunk[split:]
+        if b"\xc2" in chunk:
+            chunk = chunk.replace(b"\xc2\xa0", b" ")
+            if not held and chunk.endswith(b"\xc2"):
+                chunk, held = chunk[:-1], b"\xc2"
         yield chunk
     yield held

@@ -91,8 +91,8 @@ class Tally:
                 return True
         if group.last < self._tail_offset:
             return False
-        rest = self._tail[group.last - self._tail_offset :][:2048].partition(b"\n")[2]
-        ends_log = not rest.strip() and len(self._tail) - (group.last - self._tail_offset) < 200
+        rest = self._tail[group.last - self._tail_offset :][:2048]
+        ends_log = len(rest) < 200 and not rest.partition(b"\n")[2].strip()
         return ends_log or _CRASH.search(rest) is not None
 
 
