@@ -26,7 +26,8 @@ demo: $(RUNTIME)
 	$(PYTHON) suites/faults/demo.py
 
 gpu-check: $(RUNTIME)
-	$(PYTHON) -m pytest tests/gpu --gpu-require $(PYTEST_ARGS)
+	$(PYTHON) -m pytest tests/gpu --gpu-require -n 8 --ignore tests/gpu/test_whole_card.py $(PYTEST_ARGS)
+	$(PYTHON) -m pytest tests/gpu/test_whole_card.py --gpu-require $(PYTEST_ARGS)
 	$(PYTHON) suites/faults/demo.py
 
 lint: $(TOOLS)

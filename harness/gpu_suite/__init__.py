@@ -2,6 +2,8 @@
 
 The public names are those in ``__all__``; every module below this one is private. They load on
 first use, because pytest imports this package on every run.
+
+PYTEST_DONT_REWRITE
 """
 
 from importlib import import_module

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 # The environment and sys.path before any conftest ran, which is what a worker starts from.
 _PRISTINE = pytest.StashKey[tuple[dict[str, str], list[str]]]()
+_OURS = ("gpu_suite", "gpu_suite_reports", "gpu_suite_kernels")
 _IMPORTS: pytest.StashKey[ImportLog] = pytest.StashKey()
 
 
@@ -24,7 +25,12 @@ def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
     pluginmanager.add_hookspecs(hookspecs)
 
 
-def pytest_addoption(parser: pytest.Parser) -> None:
+def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
+    # pytest would rewrite the asserts in all our modules, and where it cannot keep the result, as
+    # in a read-only installation, it would do so again in every worker.
+    rewriter = vars(pluginmanager.rewrite_hook)
+    ours = {name for name in rewriter.get("_must_rewrite", ()) if name.partition(".")[0] in _OURS}
+    rewriter.get("_must_rewrite", set()).difference_update(ours)
     options.add_options(parser)
 
 
@@ -65,7 +71,7 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_sessionstart(session: pytest.Session) -> None:
     config = session.config
     # With gateways, the cards that matter are on other machines.
-    remote = any(not spec.startswith("popen") for spec in config.getoption("tx", None) or ())
+    remote = any("popen" not in spec for spec in config.getoption("tx", None) or ())
     if not _is_worker(config) and not remote and options.is_set(config, "gpu_require"):
         from gpu_suite.device.inventory import unusable_reason
 

@@ -97,11 +97,21 @@ class Conductor:
         if self._dist != "no":
             config.option.dist = "no"  # or xdist would take the loop for itself
 
-    @pytest.hookimpl(trylast=True)
-    def pytest_sessionstart(self) -> None:
+    def _kind_of_venue(self) -> type[Venue]:
         config = self._config
+        if self._dist == "no" or not config.getoption("tx") or self._director is not None:
+            return Venue
+        from gpu_suite.session.cluster import Cluster
+
+        config.option.dist = self._dist  # xdist has let the loop go by now
+        return Cluster
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_sessionstart(self) -> Generator[None]:
+        config, kind = self._config, self._kind_of_venue()
+        yield
         with _as_usage_error():
-            self._venue = Venue(config, self._settings, origin_of(config, *self._start))
+            self._venue = kind(config, self._settings, origin_of(config, *self._start))
         config.add_cleanup(self._venue.close)
         config.stash[gating.CARDS] = max(len(seat.machine.cards) for seat in self._venue.seats)
         if self._settings.mode != "isolated" and self._director is None:
@@ -118,6 +128,7 @@ class Conductor:
 
     def _plan(self, session: pytest.Session, mask: Mask) -> tuple[Campaign, Journal]:
         config, settings, venue = self._config, self._settings, self._venue
+        venue.collected(session.items)
         refs = refs_of(session.items, str(config.invocation_params.dir))
         tests = tests_of(session.items, refs, self._known)
         known_states = {}
@@ -135,6 +146,8 @@ class Conductor:
             host.allow(patience if settings.timeout else None)
         progress = Progress(config)
         lab = Lab(settings, venue.seats, self._files, journal, progress, Interrupts(), mask, patience)
+        if self._director is None:
+            lab.chores.append(self._publisher.warm_up)
         commands = Commands(config, lab)
         verdicts = Verdicts(session, journal, commands, mask)
         return Campaign(config, tests, known_states, venue, lab, commands, verdicts), journal
@@ -174,7 +187,8 @@ class Conductor:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_terminal_summary(self, terminalreporter: Any) -> Generator[None]:
-        yield
+        with summary.commands_stopped(terminalreporter):
+            yield
         if self._outcome is not None:
             summary.write(terminalreporter, self._outcome)
 

@@ -35,9 +35,11 @@ def changed_by(lab: Lab, bench: OrderBench, cause: Steps) -> list[Change]:
     """What the culprits leave different, from a replay that looks harder than the sequence did."""
     turns = bench.turns_of(cause)
     job = bench.job(cause, watch="deep", probes=True)
-    job = replace(job, tests=job.tests[: len(turns)])
-    job.trial = replace(job.trial, tests=job.trial.tests[: len(turns)])
+    if turns:  # else the subject stays: a trial needs a test
+        job = replace(job, tests=job.tests[: len(turns)])
+        job.trial = replace(job.trial, tests=job.trial.tests[: len(turns)])
     (result,) = lab.results("diagnosis", [job])
+    del result.executions[len(turns) :]
     steps: list[Sequence[Change]] = [
         result.import_changes.get(path, []) for path in bench.imports(cause)
     ]

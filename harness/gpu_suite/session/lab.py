@@ -83,6 +83,7 @@ class Lab:
         self.interrupts = interrupts
         self.not_run: list[NotRun] = []
         self.remarks: list[str] = []
+        self.chores: list[Callable[[], None]] = []  # for the main thread, while a trial starts
         self._journal = journal
         self._room = Room()
         self._cancel = threading.Event()
@@ -97,10 +98,10 @@ class Lab:
 
     @property
     def jobs(self) -> int:
+        if self.seats[0].lane is not None:
+            return min(len(self.seats), self.settings.jobs or len(self.seats))
         if self.settings.jobs is not None:
             return self.settings.jobs
-        if self.seats[0].lane is not None:
-            return len(self.seats)
         card = self.seats[0].card
         if card is None:
             return cores()
@@ -154,7 +155,6 @@ class Lab:
         each: Each | None = None,
         width: int = 1,
         deadline: float | None = None,
-        meanwhile: Callable[[], None] | None = None,
         finished: Callable[[Job, TrialResult], None] | None = None,
     ) -> None:
         """Returns when no trial is left running. Raises OutOfTime once `deadline` has passed."""
@@ -178,7 +178,7 @@ class Lab:
         def work(own: Seat) -> None:
             try:
                 while not cancel.is_set() and (job := supply.take()) is not None:
-                    seat = (job.seat or own).widened(max((t.cards for t in job.tests), default=0))
+                    seat = self._seat_for(job, own)
                     relay = _Relay(job, cancel, events.put, partial(heard, job, seat), self.progress)
                     events.put(partial(ended, job, self._carry_out(job, seat, relay, cancel)))
             except Exception as error:
@@ -189,9 +189,14 @@ class Lab:
         for number in range(width):
             seat = self.seats[number % len(self.seats)]
             threading.Thread(target=work, args=(seat,), daemon=True).start()
-        if meanwhile is not None:
-            events.put(meanwhile)
+        while self.chores:
+            events.put(self.chores.pop())
         self._attend(events, width, cancel, deadline)
+
+    def _seat_for(self, job: Job, own: Seat) -> Seat:
+        cards = max((test.cards for test in job.tests), default=0)
+        able = (seat for seat in (own, *self.seats) if len(seat.machine.cards) >= cards)
+        return (job.seat or next(able, own)).widened(cards)
 
     def _attend(
         self,
@@ -229,22 +234,22 @@ class Lab:
     def _carry_out(
         self, job: Job, seat: Seat, relay: "_Relay", cancel: threading.Event
     ) -> TrialResult:
-        environ = {**seat.environ, **job.trial.environ}
-        trial = replace(job.trial, environ=environ, cards=len(seat.cards))
+        trial = seat.placed(job.trial)
         if job.state is not None:
             state, setting = job.state
             folder = seat.host.new_folder()
             setting = replace(setting, scratch=Path(folder), cards=len(seat.cards))
             trial = replace(
                 trial,
-                environ=environ | state.environ(setting),
+                environ={**trial.environ, **state.environ(setting)},
                 state=state.name,
                 setting=vars(setting) | {"scratch": folder},
                 usage={test.ref: usage_of([test]) for test in job.tests},
             )
         self._room.enter(seat.card, job.memory)
         try:
-            return seat.host.run(trial, relay, cancel, job.feed is not None)
+            with seat.taken:
+                return seat.host.run(trial, relay, cancel, job.feed is not None)
         finally:
             self._room.leave(seat.card, job.memory)
 

@@ -43,7 +43,7 @@ class Sequencer:
             spared=frozenset(test.ref for test in everyone if test.quarantine is not None),
         )
 
-    def run(self, jobs: Sequence[Job], meanwhile: Callable[[], None] | None = None) -> None:
+    def run(self, jobs: Sequence[Job]) -> None:
         def each(job: Job, test: Test, execution: Execution) -> None:
             self.lab.progress.step(execution.failure is not None)
             if not execution.ran:
@@ -67,7 +67,7 @@ class Sequencer:
                 self.halt = self.halt or result.halt
                 self.lab.stop()
 
-        self.lab.run("sequence", jobs, each, len(jobs), meanwhile=meanwhile, finished=finished)
+        self.lab.run("sequence", jobs, each, len(jobs), finished=finished)
 
 
 def memory_needed(test: Test) -> int:
@@ -95,7 +95,6 @@ def isolate(
     heard: Callable[[Test], None],
     width: int,
     deadline: float | None = None,
-    meanwhile: Callable[[], None] | None = None,
 ) -> Halt | None:
     """Run each test in a process of its own, with only its own file imported."""
     per_file = Counter(test.ref.path for test in tests)
@@ -116,6 +115,8 @@ def isolate(
                 limit=lab.settings.timeout if first_run else lab.limit_for(test),
             )
             job.memory = memory_needed(test)
+            if (turn := test.failing_turn) is not None:
+                job.seat = turn.stretch.seat  # another worker's card may differ
             yield job
 
     def each(job: Job, test: Test, execution: Execution) -> None:
@@ -134,9 +135,9 @@ def isolate(
             lab.stop()
 
     with suppress(OutOfTime):
-        lab.run("isolated", jobs(tests, True), each, width, deadline, meanwhile, finished)
+        lab.run("isolated", jobs(tests, True), each, width, deadline, finished)
         if strays and not halts:
-            lab.run("isolated", jobs(strays, False), each, width, deadline, None, finished)
+            lab.run("isolated", jobs(strays, False), each, width, deadline, finished)
     return next(iter(halts), None)
 
 

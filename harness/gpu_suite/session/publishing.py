@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -129,6 +130,15 @@ class Publisher:
         if settings.shard is not None:
             self._journal.add_suite(ids)
         return self._journal
+
+    @staticmethod
+    def warm_up() -> None:
+        """Import now what the end of the run needs, while there is only a worker to wait for."""
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            for name in ("history.regressions", "history.frames", "history.tables"):
+                import_module(f"gpu_suite.{name}")
+            import_module("gpu_suite_reports")
 
     def _choose_baseline(self) -> None:
         from gpu_suite.history.regressions import Baseline

@@ -1,6 +1,8 @@
 """The lines that end a run in the terminal: findings first, grouped by cause."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from gpu_suite.commands.common import count, inert
@@ -126,6 +128,19 @@ def not_run_lines(not_run: Sequence[NotRun]) -> Iterator[Line]:
         reasons.setdefault(item["reason"], []).append(item["what"])
     for reason, names in reasons.items():
         yield f"Not run: {', '.join(names)} ({_brief(reason)})", {"yellow": True}
+
+
+@contextmanager
+def commands_stopped(reporter: Any) -> Iterator[None]:
+    """pytest shows a failing test's output as it is, and GitHub would obey `::error::` in it."""
+    token = os.environ.get("GITHUB_ACTIONS") == "true" and os.urandom(16).hex()
+    if token:
+        reporter.write_line(f"::stop-commands::{token}")
+    try:
+        yield
+    finally:
+        if token:
+            reporter.write_line(f"::{token}::")
 
 
 def write(reporter: Any, outcome: "Outcome") -> None:

@@ -1,5 +1,6 @@
 """Gives tests their verdicts, and reports each to pytest once, when its verdict is final."""
 
+import os
 import time
 from collections.abc import Iterable
 from typing import Any, cast
@@ -117,6 +118,9 @@ class Verdicts:
             self.at_face_value(test)
         entry = test.entry
         assert entry is not None
+        if entry["error"] is not None and "source" in entry["error"]:
+            here = os.path.join(self._session.config.invocation_params.dir, "")
+            entry["error"]["source"] = entry["error"]["source"].removeprefix(here)
         if test.notes:
             entry["notes"] = list(test.notes)
         if test.quarantine is not None:

@@ -42,7 +42,7 @@ class ImportLog:
         """The libraries that these modules hold, directly or through the project's own."""
         names = set().union(*map(self._reach, modules))
         libraries = []
-        for name, environ in self._settings.items():
+        for name, environ in list(self._settings.items()):
             origin = getattr(sys.modules.get(name), "__file__", None)
             if name in names and isinstance(origin, str):
                 libraries.append(Library(name, origin, environ))

@@ -18,14 +18,16 @@ _OFF: dict[str, Any] = {
     "stepwise": False,
     "stepwise_skip": False,
     "stepwise_reset": False,
-    "xmlpath": None,
-    "pastebin": None,
-    "debug": None,
     "no_summary": True,
     "numprocesses": None,
     "dist": "no",
     "distload": False,
     "tx": [],
+}
+_NO_REPORTS: dict[str, Any] = {
+    "xmlpath": None,
+    "pastebin": None,
+    "debug": None,
     "cov_append": True,
     "htmlpath": None,
     "json_report": False,
@@ -38,10 +40,11 @@ _OFF_UNLESS_LIVE: dict[str, Any] = {
     "benchmark_autosave": None,
     "benchmark_json": None,
 }
+NO_FILES = _NO_REPORTS | _OFF_UNLESS_LIVE  # for a pytest that must leave the user's reports alone
 
 
 def options(live: bool, own_files: bool) -> dict[str, Any]:
-    chosen = _OFF if live else _OFF | _OFF_UNLESS_LIVE
+    chosen = _OFF | (_NO_REPORTS if live else NO_FILES)
     return chosen | {"lf": False, "failedfirst": False, "pyargs": False} if own_files else chosen
 
 
@@ -90,3 +93,9 @@ def save_coverage(config: pytest.Config) -> None:
         with suppress(Exception):
             controller.cov.stop()
             controller.cov.save()
+            if (output := getattr(config, "workeroutput", None)) is not None:
+                output["cov_worker_node_id"] = controller.nodeid
+                if not controller.is_collocated:  # that file is out of the main process's reach
+                    data = controller.cov.get_data()
+                    output.update(cov_worker_path=controller.topdir, cov_worker_data=data.dumps())
+                    data.erase()

@@ -14,7 +14,7 @@ import pytest
 
 from gpu_suite.gating import WORKER
 from gpu_suite.trials.model import Origin
-from gpu_suite.trials.muting import spare_cache
+from gpu_suite.trials.muting import NO_FILES, override, spare_cache
 
 _LOG = "GPU_SUITE_WITNESS"
 
@@ -31,6 +31,7 @@ def prepare(as_module: bool, args: Sequence[str], origin: Origin, stem: str) -> 
     extra = ["-p", __name__, f"--gpu-store={stem}.store", f"--gpu-report={stem}.html"]
     extra += [f"--gpu-json={stem}.json", f"--basetemp={stem}.tmp"]
     environ["PYTEST_ADDOPTS"] = f"{environ.get('PYTEST_ADDOPTS', '')} {shlex.join(extra)}"
+    environ["COVERAGE_FILE"] = f"{stem}.coverage"
     environ[_LOG] = f"{stem}.witness"
     for name in ("GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY"):
         environ.pop(name, None)
@@ -84,6 +85,12 @@ class _Witness:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.failed or report.when == "teardown":
             self._write("failed" if report.failed else "passed", report.nodeid)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_cmdline_main(config: pytest.Config) -> None:
+    if _LOG in os.environ:
+        override(config.option, NO_FILES)
 
 
 def pytest_configure(config: pytest.Config) -> None:
