@@ -103,7 +103,7 @@ def _vanished(lab: Lab, commands: Commands, subject: Subject, after: Tally, alon
     test.entry.update({"verdict": "flaky", "evidence": {"suite": suite, "alone": alone}})
     test.entry["reproduce"] = commands.up_to(subject.turn, _REPEATS)
     if len(lab.seats) > 1 and not after["failed"]:
-        if subject.failure.error["kind"] == "out-of-memory":
+        if subject.failure.error["kind"] == "out-of-memory" and seat.has_neighbour(lab.seats):
             test.entry["cause"] = "neighbour"
             summary = (
                 "Ran out of memory beside other xdist workers. Its own worker's order passes with "

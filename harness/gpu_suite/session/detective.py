@@ -59,7 +59,7 @@ class Detective:
 
     def _alone(self, test: Test, times: int) -> list[Execution]:
         """With nothing else going on, in new interpreters."""
-        seat = test.turns[0].stretch.seat if test.turns else None
+        seat = (test.failing_turn or test.turns[0]).stretch.seat if test.turns else None
         runs = []
         for left in range(times, 0, -1):
             fields = {"exact": bool(test.turns), "reported": not test.turns}
@@ -150,6 +150,8 @@ class Detective:
         lab = self._lab
         # Trials at once could run each other out of memory, and mislead the search.
         width = 1 if subject.failure.error["kind"] in ("out-of-memory", "timeout") else lab.jobs
+        if subject.turn.stretch.seat.lane is not None:
+            width = 1  # they all go by its worker's name
         bench = OrderBench(lab, self._deadline(), width, subject, others, self._order_replays, _undone)
         if self._few or self._time_left > 0:
             before = count(len(bench.turns), "test")

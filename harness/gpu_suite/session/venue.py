@@ -70,7 +70,10 @@ class Venue:
         """The sequence's workers collect while the main process does."""
         for seat in self.seats:
             trial = Trial((), start="plain", live=True, trace=self.settings.trace)
-            seat.host.send_ahead(replace(trial, environ=seat.environ, cards=len(seat.cards)))
+            seat.host.send_ahead(seat.placed(trial))
+
+    def collected(self, items: Sequence[pytest.Item]) -> None:
+        """The main process has collected. Raises BadInput if these tests cannot run here."""
 
     def run_sequence(self, sequencer: Sequencer, tests: Sequence[Test]) -> None:
         jobs: list[Job] = [sequencer.job(tests, tests, self.seats[0])]

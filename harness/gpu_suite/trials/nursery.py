@@ -126,7 +126,7 @@ class Nursery:
         key: tuple[Any, ...] = (self._kind(trial),)
         if stage == _LOADED:
             return key
-        if trial.state or trial.trace or trial.watch == "deep" or trial.workerinput:
+        if trial.state or trial.trace or trial.watch == "deep":
             return None
         anchors = self._anchors(trial)
         folders = anchors and tuple(map(os.path.dirname, anchors))

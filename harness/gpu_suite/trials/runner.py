@@ -146,7 +146,9 @@ class _Progress:
         if self._trial.maxfail and self._failures >= self._trial.maxfail:
             self.result.halt = Halt("fail", "maxfail")
             return False
-        return bool(self._pending or self._refill())
+        # An xdist worker that gets no test still begins and ends its session.
+        unused = self._open and not self.result.processes
+        return bool(self._pending or unused or self._refill())
 
     def _refill(self) -> Sequence[Ref]:
         refs = self._listener.more() if self._open else ()
@@ -180,6 +182,8 @@ class _Progress:
         except Cancelled:
             process.interrupt()
             grace = _AFTER_INTERRUPT
+            if trial.workerinput:
+                self._hear_out()
             raise
         finally:
             process.end(grace)
@@ -223,6 +227,13 @@ class _Progress:
                 elif content is not None:
                     self.result.workeroutputs.append(content)
                 return
+
+    def _hear_out(self) -> None:
+        """Hooks in the main process expect the output of an xdist worker that was stopped."""
+        with suppress(Closed, Overdue):
+            while (said := self._process.receive(_AFTER_INTERRUPT, threading.Event()))[0] != "bye":
+                pass
+            self.result.workeroutputs.append(said[1])
 
     def _echo(self, sizes: Sequence[int | None] = (None, None)) -> None:
         if self._trial.live:

@@ -13,6 +13,7 @@ import sys
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from os import _exit
+from signal import SIGINT, signal
 from typing import Any, NoReturn
 
 import pytest
@@ -110,6 +111,8 @@ class Worker:
 
     def _leave(self, config: pytest.Config) -> NoReturn:
         """End the session if this process began it. A child must not undo its siblings' world."""
+        with suppress(ValueError):  # the main process stops every worker when one says so
+            signal(SIGINT, lambda number, frame: None)
         muting.save_coverage(config)
         if self._owns_session:
             pytest.exit("the trial is over", 0)

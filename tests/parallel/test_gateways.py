@@ -1,0 +1,120 @@
+"""Workers behind execnet gateways: another interpreter, another folder, a socket server."""
+
+import shutil
+import socket
+import subprocess
+import sys
+
+import pytest
+
+SERVER = """
+from execnet.gateway_base import get_execmodel
+from execnet.script import socketserver
+
+socketserver.execmodel = model = get_execmodel("thread")
+listener = socketserver.bind_and_listen(("127.0.0.1", 0), model)
+print(listener.getsockname()[1], flush=True)
+socketserver.startserver(listener, loop=True)
+"""
+
+
+@pytest.fixture
+def start_server(suite, tmp_path):
+    """Starts a socket server with a folder and cards of its own, and returns its specification."""
+    servers = []
+
+    def start(**machine):
+        (folder := tmp_path / "far").mkdir()
+        environ = suite.environ | {"PYTEST_PLUGINS": ",".join(suite.plugins), **machine}
+        command = [sys.executable, "-c", SERVER]
+        servers.append(subprocess.Popen(command, cwd=folder, env=environ, stdout=subprocess.PIPE))
+        return f"--tx=socket=127.0.0.1:{int(servers[-1].stdout.readline())}"
+
+    yield start
+    for server in servers:
+        server.kill()
+        server.communicate()
+
+
+def test_a_machine_behind_a_socket_runs_and_diagnoses_its_share(suite, runs, start_server):
+    suite.use_fake_gpu(FAKE_GPU_CARDS="0")
+    suite.plugins.append("pytest_cov.plugin")
+    suite.write(
+        {".coveragerc": "[paths]\nsuite =\n  .\n  */pyexecnetcache/suite"},
+        library="".join(f"def {name}():\n    return 1\n" for name in ("near", "far", "never")),
+        test_a="import library\n" + "".join(f"def test_{n}(): library.near()\n" for n in range(6)),
+        test_b="""
+        import os, library, pytest
+
+        def test_crash(): os._exit(3)
+
+        @pytest.mark.gpu_required
+        def test_there():
+            assert "far" in os.getcwd().split(os.sep) and library.far()
+
+        def test_polluter(): os.environ["TUNED"] = "1"
+        def test_victim(): assert "TUNED" not in os.environ
+        """,
+    )
+    far = start_server(FAKE_GPU_NAMES="Far T4:7.5")
+    args = "--dist=loadfile", "--tx=popen", far, "--rsyncdir=.", "--gpu-bisect-time=0"
+    cover = "--cov=library", "--cov-report=term-missing"
+    result = suite.run("--gpu-mode=triage", *args, *cover, suite.path)
+    assert result.counts.items() >= {"failed": 2, "passed": 8}.items()
+    assert result.tests["test_crash"]["error"]["kind"] == "crash"
+    assert result.verdicts["test_victim"] == "victim"
+    assert [device["name"] for device in result.json["run"]["devices"]] == ["Far T4"]
+    places = {(run.nodeid.partition("::")[0], run.worker, run.cards) for run in runs()}
+    assert places == {("test_a.py", "gw0", None), ("test_b.py", "gw1", "0")}
+    assert "library.py 6 1 83% 6" in " ".join(result.out.split())
+
+
+def test_popen_with_another_interpreter_or_folder(suite, runs, tmp_path):
+    suite.write(
+        test_a="""
+        import os, pytest
+
+        @pytest.mark.parametrize("n", range(4))
+        def test_it(n, worker_id, tmp_path):
+            print("loud", worker_id, os.path.basename(os.getcwd()))
+        """
+    )
+    shutil.copytree(suite.path, tmp_path / "copy")
+    specs = f"--tx=popen//python={sys.executable}", f"--tx=popen//chdir={tmp_path / 'copy'}"
+    result = suite.run("--dist=load", *specs, "-s")
+    assert (result.status, result.counts) == (0, {"passed": 4})
+    assert result.out.count("loud gw0 suite") == result.out.count("loud gw1 copy") == 2
+    assert len(runs()) == 8
+
+
+def test_a_gateway_that_is_lost_ends_the_run_with_what_is_known(suite, start_server):
+    suite.write(
+        test_a="""
+        import os, time
+
+        def test_first(): pass
+
+        def test_unplug():
+            os.kill(os.getppid(), 9)  # the server that this test's fixture started
+            time.sleep(60)
+        """
+    )
+    result = suite.run("--gpu-mode=sequence", "--dist=load", start_server())
+    assert result.status == 3 and "lost the gateway gw0 (socket=127.0.0.1:" in result.text
+    assert result.verdicts == {"test_first": "passed", "test_unplug": "not-run"}
+    assert not result.json["run"]["complete"]
+
+
+def test_a_gateway_that_cannot_serve_is_a_usage_error(suite, tmp_path):
+    suite.write(test_a="def test_it(): pass")
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        refused = f"socket=127.0.0.1:{deaf.getsockname()[1]}"
+        for args, message in [
+            ([refused], "cannot open the gateway gw0"),
+            ([f"popen//python={sys.executable} -S"], "needs pytest-gpu-suite"),
+            ([f"popen//chdir={tmp_path / 'empty'}"], "has no file"),
+            (["popen//nice=1", "--gpu-require"], "--gpu-require: no usable GPU"),
+        ]:
+            result = suite.run("--dist=load", "--tx", *args)
+            assert result.status == 4 and message in result.err
