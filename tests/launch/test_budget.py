@@ -16,6 +16,7 @@ from gpu_suite.commands.main import main
 from gpu_suite.errors import BadInput
 from gpu_suite.launch.budget import compilers, inputs
 from gpu_suite.launch.budget.cubin import read_cubin
+from gpu_suite.launch.budget.headers import STAND_INS
 from support.cuda_sources import CROWD, kernel
 
 SOURCE = (
@@ -276,11 +277,38 @@ def test_cupys_cache(budget, built):
     assert "exact" in column(budget({}, "cache")[1], "fits")
 
 
+def test_c_headers_have_stand_ins_and_a_projects_own_comes_first(budget):
+    source = "".join(f"#include <{name}>\n" for name in STAND_INS)
+    source += "static_assert(sizeof(std::int64_t) == 8 && INT8_MIN == -128 && UINT32_MAX == ~0U);"
+    source += "__global__ void k(uint16_t* n, float* x) { *x = *n ? FLT_MAX : M_PI * INFINITY; }"
+    assert budget({"k.cu": source}, "k.cu")[::2] == (0, "")
+    files = {"own/float.h": "#define FLT_MAX mine"}
+    assert '"mine" is undefined' in budget(files, "k.cu", "-I", "own")[2]
+
+
+def test_host_code_without_nvcc_says_what_to_do(budget, monkeypatch):
+    monkeypatch.setattr(compilers, "_find_tool", lambda name: None)
+    status, _, words = budget({"a.cu": "#include <iostream>"}, "a.cu")
+    assert status == 2 and 'cannot open source file "iostream"' in words
+    assert "Put nvcc on PATH" in words
+
+
+def test_without_nvrtc_binaries_are_read_and_the_fix_is_said_once(budget, built, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cuda.bindings", None)
+    files = {"a.cu": SOURCE, "b.cu": SOURCE, "c.cubin": built["sm_90"]["CUBIN"]}
+    status, rows, words = budget(files, ".")
+    assert (status, column(rows, "max_block")) == (2, LARGEST)
+    assert words.count("pip install 'pytest-gpu-suite[cuda13]'") == 1
+
+
 @pytest.mark.skipif(not compilers._find_tool("nvcc"), reason="needs nvcc")
 def test_what_nvcc_builds_from_a_file_with_host_code(budget):
     source = f"#include <cstdio>\n{SOURCE}\nvoid run() {{ heavy<<<1, 1024>>>(nullptr, 0); }}"
-    assert "add --nvcc" in budget({"a.cu": source}, "a.cu")[2]
-    assert column(budget({}, "a.cu", "--nvcc")[1], "max_block") == LARGEST
+    _, rows, words = budget({"a.cu": source}, "a.cu")
+    assert column(rows, "max_block") == LARGEST and "given to nvcc" in words
+    assert (
+        budget({"b.cu": "__global__ void k() { (void)__CUDACC_RTC__; }"}, "b.cu", "--nvcc")[0] == 2
+    )
     build = [
         "-arch=sm_90",
         "-Xfatbin=-compress-all",

@@ -414,8 +414,8 @@ HEALTHY = {
     "system-errors": "OSError: [Errno 22] Invalid argument: '/usr/local/cuda/lib'\n"
     "cuda_executor.cc:9] Invalid argument: bad shape\nsqlite3: out of memory\n"
     "mount: operation not permitted\nIllegal instruction (core dumped)\n",
-    "xla-warning": "W bfc_allocator.cc:3] Allocator (GPU_0_bfc) ran out of memory "
-    "trying to allocate 2GiB with freed_by_count=0. The caller indicates that this is not a failure.\n",
+    "xla-warning": "W bfc_allocator.cc:3] Allocator (GPU_0_bfc) ran out of memory trying to "
+    "allocate 2GiB with freed_by_count=0. The caller indicates that this is not a failure.\n",
     "tf-backs-off": BACKS_OFF + TRAINING,
     "cudnn-tries-again": "conv.py:4: UserWarning: Plan failed with a cudnnException: "
     "CUDNN_STATUS_NOT_SUPPORTED\n" + TRAINING,

@@ -56,7 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="any other option of the compiler, as in --option=--use_fast_math",
     )
-    add("--nvcc", action="store_true", help="compile with nvcc, for files that have host code")
+    add("--nvcc", action="store_true", help="compile every source with nvcc")
     add("--jit", action="store_true", help="assemble a library's PTX, however much there is")
 
 

@@ -13,15 +13,25 @@ from pathlib import Path
 from typing import Any
 
 from gpu_suite.errors import BadInput
+from gpu_suite.launch.budget.headers import STAND_INS
 
 CARRIER = "gpu_suite_carrier"  # a kernel of ours, which `assemble` may add to the PTX's own
 
 _INSTALL = "pip install 'pytest-gpu-suite[cuda13]' (or [cuda12])"
-_HOST_CODE = re.compile(r"<<<|\bint\s+main\s*\(|#\s*include\s*<(?:c?std\w+(?:\.h)?|iostream)>")
+_HOST_CODE = re.compile(r"<<<|\bint\s+main\s*\(|\bcuda(?:Malloc|Memcpy|Stream_t|Error_t)")
+_MISSING_HEADER = re.compile(r'cannot open source file "([^"]+)"')
 
 
 class CompileError(Exception):
     """The compiler refused its input. The message holds its log, unchanged."""
+
+
+class NeedsHostCompiler(CompileError):
+    """NVRTC refused a source that has host code or needs the host's C++ library."""
+
+
+class NoCompiler(BadInput):
+    """No file can be compiled as asked, so it is said once."""
 
 
 def compile_nvrtc(
@@ -38,26 +48,52 @@ def compile_nvrtc(
     ):
         if not any(option.lstrip("-").startswith(spellings) for option in options):
             words.append(default)
-    _, program = nvrtc.nvrtcCreateProgram(source.encode(), os.fsencode(name), 0, [], [])
+    headers: dict[bytes, bytes] = {}
+    while True:
+        try:
+            return _compile(nvrtc, source, name, words, instances, headers)
+        except CompileError as error:
+            missing = "".join(_MISSING_HEADER.findall(str(error))[:1])
+            # Only what is not found: a project's own header of that name comes first.
+            if missing in STAND_INS and missing.encode() not in headers:
+                headers[missing.encode()] = STAND_INS[missing].encode()
+            elif _HOST_CODE.search(source) or missing.isidentifier():
+                raise NeedsHostCompiler(str(error)) from None
+            else:
+                raise
+
+
+def _compile(
+    nvrtc: Any,
+    source: str,
+    name: str,
+    words: Sequence[str],
+    instances: Sequence[str],
+    headers: dict[bytes, bytes],
+) -> bytes:
+    _, program = nvrtc.nvrtcCreateProgram(
+        source.encode(), os.fsencode(name), len(headers), list(headers.values()), list(headers)
+    )
     try:
         for instance in instances:
             nvrtc.nvrtcAddNameExpression(program, instance.encode())
         (status,) = nvrtc.nvrtcCompileProgram(program, len(words), list(map(os.fsencode, words)))
         if status:
             log = _fetch(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog, program)
-            text = log.decode(errors="replace").rstrip("\0\n") or status.name
-            if _HOST_CODE.search(source):
-                text += "\nNVRTC takes device code only. For a file with host code, add --nvcc."
-            raise CompileError(text)
+            raise CompileError(log.decode(errors="replace").rstrip("\0\n") or status.name)
         return _fetch(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN, program)
     finally:
         nvrtc.nvrtcDestroyProgram(program)
 
 
+def has_nvcc() -> bool:
+    return _find_tool("nvcc") is not None
+
+
 def compile_nvcc(path: Path, arch: str, options: Sequence[str], instances: Sequence[str]) -> bytes:
     nvcc = _find_tool("nvcc")
     if nvcc is None:
-        raise BadInput("--nvcc needs the CUDA toolkit's nvcc on PATH or under CUDA_HOME")
+        raise NoCompiler("--nvcc needs the CUDA toolkit's nvcc on PATH or under CUDA_HOME")
     command = [nvcc, "-cubin", f"-arch={arch}", *options]
     # Naming a template's instance in host code makes nvcc emit it.
     uses = "".join(f"void* gpu_suite_{i} = (void*){name};\n" for i, name in enumerate(instances))
@@ -123,7 +159,8 @@ def _nvrtc() -> Any:
 
         nvrtc.nvrtcVersion()
     except Exception as error:  # the bindings' versions differ in what they raise
-        raise BadInput(f"compiling needs NVRTC: {_INSTALL}") from error
+        other = ", or add --nvcc" if has_nvcc() else ""
+        raise NoCompiler(f"compiling needs NVRTC: {_INSTALL}{other}") from error
     return nvrtc
 
 
@@ -131,7 +168,7 @@ def _check_arch(nvrtc: Any, arch: str) -> None:
     known = [f"sm_{number}" for number in nvrtc.nvrtcGetSupportedArchs()[1]]
     if arch.rstrip("af") not in known:
         _, major, minor = nvrtc.nvrtcVersion()
-        raise BadInput(
+        raise NoCompiler(
             f"NVRTC {major}.{minor} cannot compile for {arch}, only for {', '.join(known)}. "
             "NVRTC 12 (the extra `cuda12`) goes back to sm_50, and binaries need no compiler."
         )

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from gpu_suite.errors import BadInput
 from gpu_suite.launch.budget import compilers, fatbin
-from gpu_suite.launch.budget.compilers import CompileError
+from gpu_suite.launch.budget.compilers import CompileError, NeedsHostCompiler, NoCompiler
 from gpu_suite.launch.budget.cubin import Damaged, Resources, is_cubin, read_cubin
 from gpu_suite.launch.names import bare_name
 from gpu_suite.launch.occupancy import arch_number
@@ -100,6 +100,8 @@ def _read_all(files: list[_File], request: Request) -> Survey:
             whole.problems += part.problems
     finally:
         pool.shutdown(cancel_futures=True)
+    whole.problems = list(dict.fromkeys(whole.problems))
+    whole.notes = list(dict.fromkeys(whole.notes))
     return whole
 
 
@@ -116,6 +118,8 @@ class _Reader:
             self._dispatch()
         except CompileError as error:
             self.found.problems.append(f"{self.label} does not compile:\n{error}")
+        except NoCompiler as error:
+            self.found.problems.append(str(error))
         except (Damaged, BadInput) as error:
             self.found.problems.append(f"{self.label}: {error}")
         except OSError as error:
@@ -151,11 +155,7 @@ class _Reader:
         options = [*request.options, f"-I{self.path.parent}"]
 
         def build(arch: str, *more: str) -> list[Resources]:
-            flags = [*options, *more]
-            if request.nvcc:
-                cubin = compilers.compile_nvcc(self.path, arch, flags, instances)
-            else:
-                cubin = compilers.compile_nvrtc(source, self.label, arch, flags, instances)
+            cubin = self._compile(source, arch, [*options, *more], instances)
             if not cubin:
                 raise BadInput("these compiler options produce no cubin")
             return read_cubin(cubin, arch)
@@ -170,6 +170,19 @@ class _Reader:
         for name in sorted(templates):
             if f"{len(name)}{name}I" not in symbols:
                 self._note(f"the template {name} has no instance. Add --instance '{name}<...>'")
+
+    def _compile(self, source: str, arch: str, flags: list[str], instances: list[str]) -> bytes:
+        if not self.request.nvcc:
+            try:
+                return compilers.compile_nvrtc(source, self.label, arch, flags, instances)
+            except NeedsHostCompiler as error:
+                if not compilers.has_nvcc():
+                    raise CompileError(
+                        f"{error}\nNVRTC takes device code only. Put nvcc on PATH, or give the "
+                        "library or program that was built from this file."
+                    ) from None
+                self._note("given to nvcc, since NVRTC takes no host code")
+        return compilers.compile_nvcc(self.path, arch, flags, instances)
 
     def _wheel(self) -> None:
         with tempfile.TemporaryDirectory(prefix="gpu-suite-") as folder:

@@ -39,7 +39,8 @@ _TEST_TITLE = re.compile(r"(?:\[ +(?:RUN|OK|FAILED|SKIPPED) +\]|\b(?:Test +#|Sta
 _PASSED = re.compile(r"(?:(?! \(|  ).){0,120} \.\.\. ok\b")
 _CODE = re.compile(
     r"(?:^|  |> |\| )(?:raise|assert|if|elif|return|with|except|case|print|f?printf|throw)\b"
-    r"|(?:^|  )(?:\d+ )?(?:@|[\w.\[\]]+ [+:]?= )|\bmatch=|\bassert |Regex: |Expected regex|\bInput: "
+    r"|(?:^|  )(?:\d+ )?(?:@|[\w.\[\]]+ [+:]?= )"
+    r"|\bmatch=|\bassert |Regex: |Expected regex|\bInput: "
     r"|\braise [\w.]+\(|\b(?:el)?if (?=[\"'])|Actual message: "
     r"|pytest\.raises|assertRaises|\bgrep |Search for "
 )
