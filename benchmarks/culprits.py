@@ -47,7 +47,7 @@ def main() -> None:
 def _peers(python: str, folder: Path, polluter: str) -> list[tuple[str, float]]:
     times = []
     for name, options, plugin in (
-        ("pytest-bisect-tests", [], "pytest_bisect_tests.plugin"),
+        ("pytest-bisect-tests", [], "pytest_bisect_tests.pytest_plugin"),
         ("detect-test-pollution", ["--tests", "."], ""),
     ):
         program = os.path.join(os.path.dirname(python), name)
