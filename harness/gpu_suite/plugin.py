@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 # The environment and sys.path before any conftest ran, which is what a worker starts from.
 _PRISTINE = pytest.StashKey[tuple[dict[str, str], list[str]]]()
 _OURS = ("gpu_suite", "gpu_suite_reports", "gpu_suite_kernels")
+_STATUS = pytest.StashKey[int]()  # of the run that was started in this one's place
 _IMPORTS: pytest.StashKey[ImportLog] = pytest.StashKey()
 
 
@@ -53,9 +54,20 @@ def _remember_start(config: pytest.Config, wanted: bool) -> None:
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
-def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None]:
+def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) -> Generator[None]:
+    if any(str(word).startswith("--gpu-") for word in args) and not _is_worker(early_config):
+        from gpu_suite.session import restart
+
+        if (status := restart.if_misled(early_config, args)) is not None:
+            early_config.stash[_STATUS] = status
+            return (yield)
     _remember_start(early_config, _wanted(early_config, early_config.known_args_namespace))
     return (yield)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_cmdline_main(config: pytest.Config) -> int | None:
+    return config.stash.get(_STATUS, None)
 
 
 def pytest_configure(config: pytest.Config) -> None:

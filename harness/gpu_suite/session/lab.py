@@ -181,6 +181,9 @@ class Lab:
                     seat = self._seat_for(job, own)
                     relay = _Relay(job, cancel, events.put, partial(heard, job, seat), self.progress)
                     events.put(partial(ended, job, self._carry_out(job, seat, relay, cancel)))
+                    if width == 1:  # what it showed may stop the phase, as a failure does under -x
+                        events.put((handled := threading.Event()).set)
+                        handled.wait()
             except Exception as error:
                 events.put(partial(_raise, error))
             finally:

@@ -15,6 +15,7 @@ from gpu_suite.session.phases import Sequencer
 from gpu_suite.session.seats import Host, Seat
 from gpu_suite.session.settings import Settings
 from gpu_suite.session.suite import Test
+from gpu_suite.trials.matching import relative
 from gpu_suite.trials.model import Origin, Trial
 from gpu_suite.trials.runner import Runner
 
@@ -33,6 +34,11 @@ def origin_of(config: pytest.Config, environ: Mapping[str, str], sys_path: Seque
         plugins=tuple(name for name in invocation.plugins or () if isinstance(name, str)),
         options={name: config.getoption(name) for name in _DECIDED_ONCE if name in config.option},
         basetemp=factory and str(factory.getbasetemp()),
+        roots={
+            option: relative(path, str(invocation.dir))
+            for option, path in (("--rootdir", config.rootpath), ("--config-file", config.inipath))
+            if path is not None
+        },
     )
 
 

@@ -9,7 +9,12 @@ import shutil
 import signal
 import sys
 import threading
+from collections.abc import Iterable
 from contextlib import suppress
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import psutil
 
 
 def kill_group(pid: int) -> None:
@@ -19,18 +24,28 @@ def kill_group(pid: int) -> None:
             os.killpg(pid, signal.SIGKILL)
 
 
-def kill_tree(pid: int) -> None:
-    """Also reaches descendants that left the group."""
+def family_of(pid: int) -> list["psutil.Process"]:
+    """A process and its descendants. Once it has ended, they can no longer be told."""
     import psutil
 
-    family = []
-    with suppress(psutil.Error):
+    try:
         leader = psutil.Process(pid)
-        family = [leader, *leader.children(recursive=True)]
-    kill_group(pid)
+        return [leader, *leader.children(recursive=True)]
+    except psutil.Error:
+        return []
+
+
+def kill_each(family: Iterable["psutil.Process"]) -> None:
     for member in family:
-        with suppress(psutil.Error):
+        with suppress(Exception):  # it has gone
             member.kill()
+
+
+def kill_tree(pid: int) -> None:
+    """Also reaches descendants that left the group."""
+    family = family_of(pid)
+    kill_group(pid)
+    kill_each(family)
 
 
 def _guard(parent: int, folder: str) -> None:

@@ -36,6 +36,8 @@ class Origin:
     plugins: tuple[str, ...] = ()
     options: Mapping[str, Any] = field(default_factory=dict)  # decided once, for all workers
     basetemp: str | None = None
+    # The rootdir and the ini file that pytest chose, by their options, relative to `directory`.
+    roots: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

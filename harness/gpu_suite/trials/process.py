@@ -89,6 +89,7 @@ class Process:
         self._household = household
         self._poll = poll
         self._gone = False
+        self._family: Sequence[Any] = ()  # when it was interrupted, and could not see to them
         self._lock = threading.RLock()  # a template answers one thread at a time
         household.guard(pid, True)
 
@@ -117,7 +118,8 @@ class Process:
             )
         process = cls(household, stem, popen.pid, ours, popen.poll)
         start = {key: getattr(origin, key) for key in ("args", "argv", "plugins", "basetemp")}
-        process.tell("start", start | {"stem": stem, "options": {**origin.options}})
+        choices = {"options": {**origin.options}, "roots": {**origin.roots}}
+        process.tell("start", start | {"stem": stem, **choices})
         return process
 
     def tell(self, command: str, argument: Any) -> None:
@@ -204,6 +206,7 @@ class Process:
     def interrupt(self) -> None:
         """As Ctrl-C would, so that fixtures get torn down."""
         if sys.platform != "win32" and not self.gone():
+            self._family = guardian.family_of(self.pid)
             with suppress(OSError):
                 os.killpg(self.pid, signal.SIGINT)
 
@@ -213,6 +216,7 @@ class Process:
             guardian.kill_tree(self.pid)
             self.wait(30)  # the card's memory is only free once it is gone
         guardian.kill_group(self.pid)
+        guardian.kill_each(self._family)
         self._household.guard(self.pid, False)
         with self._lock:
             self.channel.close()

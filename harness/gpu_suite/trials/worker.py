@@ -246,4 +246,6 @@ def main(descriptor: int) -> NoReturn:
         _exit(0)
     sys.argv[:] = start["argv"]
     worker = Worker(channel, start)
-    worker.exit(pytest.main(list(start["args"]), plugins=[*start["plugins"], worker]))
+    # Or a file that the run has made since, as for `--html report.html`, would move the rootdir.
+    roots = [f"{option}={path}" for option, path in start["roots"].items() if os.path.exists(path)]
+    worker.exit(pytest.main([*roots, *start["args"]], plugins=[*start["plugins"], worker]))

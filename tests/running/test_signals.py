@@ -1,0 +1,130 @@
+"""However a run is ended, it leaves no process behind and a readable store."""
+
+import json
+import signal
+import time
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from gpu_suite import load
+
+# `test_waits` blocks in the execution whose number is in WAIT_AT. 0 is a worker's collection.
+WAITING = """
+    import os, pathlib, subprocess, time
+    import pytest
+
+    def arrive(number):
+        if number == int(os.environ["WAIT_AT"]):
+            subprocess.Popen(["sleep", "600"], start_new_session=True)
+            pathlib.Path("waiting").touch()
+            time.sleep(600)
+
+    if os.getsid(0) == os.getpid():
+        arrive(0)
+
+    @pytest.fixture
+    def tidy():
+        yield
+        if os.path.exists("waiting"):
+            pathlib.Path("tidied").touch()
+
+    def test_first():
+        os.environ["POLLUTED"] = "1"
+
+    def test_waits(tidy):
+        with open("executions", "a") as file:
+            file.write(".")
+        arrive(os.path.getsize("executions"))
+        assert "POLLUTED" not in os.environ
+
+    def test_last(): pass
+"""
+PHASES = {"collection": 0, "sequence": 1, "isolation": 2, "diagnosis": 3}
+
+
+def until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return value
+
+
+def left_in(folder):
+    """The processes that were started for the suite in this folder."""
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process.cwd() == str(folder):
+                found.append(process)
+    return found
+
+
+@pytest.mark.parametrize(
+    ("phase", "number"),
+    [
+        ("collection", signal.SIGINT),
+        ("sequence", signal.SIGINT),
+        ("sequence", signal.SIGKILL),
+        ("isolation", signal.SIGTERM),
+        ("isolation", signal.SIGKILL),
+        ("diagnosis", signal.SIGTERM),
+    ],
+)
+def test_a_signal_leaves_no_process_and_a_readable_store(suite, phase, number):
+    suite.write(test_waiting=WAITING)
+    (scratch := suite.path.parent / "scratch").mkdir()
+    suite.environ |= {"WAIT_AT": str(PHASES[phase]), "TMPDIR": str(scratch)}
+    process = suite.start("pytest", "--gpu-suite", "--gpu-json=out.json", "--gpu-jobs=1")
+    try:
+        assert until((suite.path / "waiting").exists)
+        if phase == "collection":
+            assert any("sequence" in line for line in process.stdout)
+        time.sleep(0.3)  # for what has already run to reach the journal
+        process.send_signal(number)
+        result = suite.finish(process, 60)
+        assert until(lambda: not left_in(suite.path), 10), left_in(suite.path)
+    finally:
+        for stray in left_in(suite.path):
+            stray.kill()
+    assert not list(scratch.iterdir())
+    frames = load(suite.path / ".gpu-suite")
+    assert list(frames.runs.complete) == [False]
+    assert ("test_waiting.py::test_first" in set(frames.executions.nodeid)) == (
+        phase != "collection"
+    )
+    if number == signal.SIGKILL:
+        return
+    assert result.status == pytest.ExitCode.INTERRUPTED
+    assert (suite.path / "tidied").exists() == (phase != "collection")
+    assert [
+        test["verdict"] for test in json.loads((suite.path / "out.json").read_text())["tests"]
+    ] == {
+        "collection": ["not-run"] * 3,
+        "sequence": ["passed", "not-run", "not-run"],
+        "isolation": ["passed", "failed", "passed"],
+        "diagnosis": ["passed", "unresolved", "passed"],
+    }[phase]
+
+
+@pytest.mark.parametrize("mode", ["sequence", "isolated"])
+def test_what_a_test_leaves_running_ends_with_the_run(suite, mode):
+    suite.write(
+        test_littering="""
+        import os, subprocess, threading, time
+
+        def test_child():
+            subprocess.Popen(["sleep", "600"])
+
+        def test_thread():
+            threading.Thread(target=time.sleep, args=(600,)).start()
+
+        def test_crash():
+            subprocess.Popen(["sleep", "600"])
+            os._exit(1)
+        """
+    )
+    result = suite.run(f"--gpu-mode={mode}", "--gpu-jobs=1")
+    assert result.counts == {"passed": 2, "failed": 1}
+    assert until(lambda: not left_in(suite.path), 10)
