@@ -49,5 +49,5 @@ def is_set(config: pytest.Config, name: str, options: object = None) -> bool:
     given = getattr(options or config.option, name, None)
     try:
         return bool(config.getini(name) if given is None else given)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, pytest.UsageError) as error:
         raise pytest.UsageError(f"{name} in the ini file must be true or false: {error}") from None

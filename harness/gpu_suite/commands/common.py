@@ -10,7 +10,7 @@ from pathlib import Path
 from gpu_suite.history.store import Store
 
 DEFAULT_STORE = ".gpu-suite"
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def add_store(parser: argparse.ArgumentParser) -> None:
