@@ -62,8 +62,8 @@ def measured(*command: object, cwd: Path | None = None, exit_code: int = 0) -> U
     )
 
 
-def write_history(path: Path, nights: int, tests: int) -> None:
-    """Each test in sequence and alone. One in 100 fails each night; one in 200 slows for good."""
+def write_history(path: Path, nights: int, tests: int, failing: float, states: int) -> None:
+    """Each test in sequence, alone and under the states. One in 200 slows for good."""
     store, noise, pick = Store(path), np.random.default_rng(1), random.Random(1)
     store.prepare()
     ids = [
@@ -71,11 +71,13 @@ def write_history(path: Path, nights: int, tests: int) -> None:
     ]
     passed = [{"nodeid": nodeid, "verdict": "passed"} for nodeid in ids]
     peaks = noise.integers(1, 2**30, tests).tolist()
+    phases = [("sequence", ""), ("isolated", ""), *(("state", f"s{n}") for n in range(states))]
     rows = [
-        {"nodeid": nodeid, "phase": phase, "outcome": "passed", "worker": 0, "gpu_source": "pool"}
+        {"nodeid": nodeid, "phase": phase, "state": state, "outcome": "passed", "worker": 0}
+        | {"gpu_source": "pool"}
         | {"gpu_peak_bytes": peak, "gpu_retained_bytes": 0, "gpu_held_bytes": 2**20}
         | {"gpu_process_bytes": 2**31, "host_peak_bytes": 2**28 + peak // 16}
-        for phase in ("sequence", "isolated")
+        for phase, state in phases
         for nodeid, peak in zip(ids, peaks, strict=True)
     ]
     executions = to_table("executions", rows)
@@ -87,7 +89,7 @@ def write_history(path: Path, nights: int, tests: int) -> None:
         run |= {"complete": True, "commit": f"{pick.getrandbits(160):040x}", "mode": "both"}
         run["devices"] = [{"name": "NVIDIA H100", "compute_capability": "9.0"}]
         entries: list[Any] = list(passed)
-        for n in pick.sample(range(tests), tests // 100):
+        for n in pick.sample(range(tests), int(tests * failing)):
             error = {"kind": "exception", "message": f"KeyError: 'key_{n % 50}'"}
             failure = {
                 "error": error,
@@ -95,9 +97,9 @@ def write_history(path: Path, nights: int, tests: int) -> None:
                 "reproduce": f"pytest '{ids[n]}'",
             }
             entries[n] = {"nodeid": ids[n], "verdict": "failed", **failure}
-        level = np.tile(seconds * np.where(night >= slows_on, 1.5, 1), 2)
+        level = np.tile(seconds * np.where(night >= slows_on, 1.5, 1), len(phases))
         for column in ("seconds", "call_seconds", "cpu_seconds"):
-            values = pa.array(level * noise.normal(1, 0.03, 2 * tests))
+            values = pa.array(level * noise.normal(1, 0.03, len(level)))
             executions = executions.set_column(
                 executions.column_names.index(column), column, values
             )
@@ -135,10 +137,14 @@ def peer(folder: Path, tests: int) -> tuple[float, Path]:
     return float((folder / "seconds").read_text()), folder / "peer.html"
 
 
-def report(folder: Path, nights: int, tests: int, option: str) -> tuple[Usage, Path]:
-    store, output = folder / f"store-{nights}-{tests}", folder / f"out-{nights}-{tests}.html"
-    write_history(store, nights, tests)
-    return measured("gpu_suite", "report", "--store", store, option, output), output
+def report(folder: Path, nights: int, tests: int, failing: float = 0.01) -> tuple[Usage, Path]:
+    """The page of a single run, or the site of nights that ran all twelve states."""
+    store, output = folder / "store", folder / f"{nights}-{tests}-{failing}.html"
+    write_history(store, nights, tests, failing, states=12 if nights > 1 else 0)
+    option = "--site" if nights > 1 else "--output"
+    usage = measured("gpu_suite", "report", "--store", store, option, output)
+    shutil.rmtree(store)
+    return usage, output
 
 
 def table_rows(folder: Path, tests: int, nights: int) -> Iterator[tuple[str, str, str, str]]:
@@ -148,7 +154,7 @@ def table_rows(folder: Path, tests: int, nights: int) -> Iterator[tuple[str, str
     def size(path: Path) -> str:
         return f"{path.stat().st_size / 1e6:.1f} MB"
 
-    run, page = report(folder, 1, tests, "--output")
+    run, page = report(folder, 1, tests)
     peer_seconds, peer_page = peer(folder / "peer", tests)
     what = f"Run of {tests:,} tests"
     yield f"{what}: whole command", "5 s", both(run), f"{peer_seconds:.1f} s CPU in its hooks"
@@ -156,16 +162,22 @@ def table_rows(folder: Path, tests: int, nights: int) -> Iterator[tuple[str, str
     ours = seconds_until_usable(page, "#tests tbody tr")
     theirs = seconds_until_usable(peer_page, "tbody.results-table-row")
     yield f"{what}: usable in Chromium", "2 s", ours, theirs
-    tenth, _ = report(folder, 1, tests // 10, "--output")
+    tenth, _ = report(folder, 1, tests // 10)
     yield f"{what}: CPU against a tenth", "12", f"{run.cpu_seconds / tenth.cpu_seconds:.1f}", ""
 
-    site, pages = report(folder, nights, tests // 10, "--site")
+    wreck, page = report(folder, 1, tests, failing=1)
+    yield f"{what}, all failing: whole command", "5 s", both(wreck), ""
+    yield f"{what}, all failing: page", "10 MB", size(page), ""
+    usable = seconds_until_usable(page, "#tests tbody tr")
+    yield f"{what}, all failing: usable in Chromium", "2 s", usable, ""
+
+    site, pages = report(folder, nights, tests // 10)
     what = f"Site of {nights} nights of {tests // 10:,} tests"
     yield f"{what}: whole command", "60 s", both(site), ""
     yield f"{what}: peak memory", "2,000 MB", f"{site.megabytes:,.0f} MB", ""
     usable = seconds_until_usable(pages / "index.html", "#tests tbody tr")
     yield f"{what}: usable in Chromium", "", usable, ""
-    tenth, _ = report(folder, nights, tests // 100, "--site")
+    tenth, _ = report(folder, nights, tests // 100)
     yield f"{what}: CPU against a tenth", "12", f"{site.cpu_seconds / tenth.cpu_seconds:.1f}", ""
 
 

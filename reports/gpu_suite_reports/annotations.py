@@ -10,6 +10,8 @@ from gpu_suite_reports.text import cut, name
 PER_LEVEL = 10  # GitHub shows this many errors, and as many warnings, for one step
 LONGEST_MESSAGE = 3_800  # it cuts a message at 4,096 characters, without saying so
 LONGEST_TITLE = 200
+# A frame as pytest writes it, or as Python does for a crash, a hang or --tb=native.
+_FRAME = re.compile(r'^(?:(\S[^:\n]{0,300}):(\d{1,9}):| +File "(.{1,300}?)", line (\d{1,9}))', re.M)
 
 
 def render_annotations(
@@ -48,8 +50,8 @@ def _finding(entry: Row, prefix: str) -> str:
 def _command(level: str, kind: str, about: Row, prefix: str, message: str) -> str:
     path = about["nodeid"].partition("::")[0]
     properties = {"file": name(posixpath.normpath(posixpath.join(prefix, path)))}
-    # pytest ends each frame of a traceback with "path:line:".
-    for place, line in re.findall(r"^(\S[^:\n]{0,300}):(\d{1,9}):", about.get("details", ""), re.M):
+    for frame in _FRAME.finditer(about.get("details", "")):
+        place, line = filter(None, frame.groups())
         if posixpath.basename(place) == posixpath.basename(path):
             properties["line"] = line
             break

@@ -1,5 +1,6 @@
 """One card's history as matrices, with a row for each test and a column for each night."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,7 +43,7 @@ class Nights:
         verdicts[test[rows], night[rows]] = rank[rows]
 
         # Like with like: one phase, and no times that a tracer or a first use inflated.
-        phase = "isolated" if runs[-1].get("mode") == "isolated" else "sequence"
+        phase = trend_phase(runs[-1])
         night, test = _places(executions["run_id"], run_ids), _places(executions["nodeid"], nodeids)
         alike = (night >= 0) & (test >= 0) & equals(executions, "phase", phase)
         inflated = equals(executions, "traced", True) | equals(executions, "warmup", True)
@@ -67,6 +68,11 @@ class Nights:
     def good(self) -> Flags:
         """A night on which a test was skipped or absent is neither good nor bad."""
         return self.having("passed", "xfailed")
+
+
+def trend_phase(last_run: Mapping[str, object]) -> str:
+    """The one phase whose measurements a card's page shows."""
+    return "isolated" if last_run.get("mode") == "isolated" else "sequence"
 
 
 def _places(values: "pd.Series[str]", known: list[str]) -> NDArray[np.intp]:

@@ -18,7 +18,6 @@ SITE_COLUMNS = {
     "executions": ["phase", "traced", "warmup", *METRICS],
     "kernels": [],
 }
-SITE_PHASES = ("sequence", "isolated")
 RUN_PAGES = 14  # for each card
 _MANIFEST = "gpu-suite-site.json"
 _OWN_PATH = re.compile(r"(runs/|data/)?\w[\w-]*\.(html|js)", re.ASCII)

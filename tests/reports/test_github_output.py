@@ -43,6 +43,12 @@ def test_an_annotation_points_at_the_failing_line(saved):
     assert message.endswith(f"%0AReproduce: pytest {CULPRIT} '{VICTIM}'")
 
 
+def test_an_annotation_finds_the_line_of_a_crash(saved):
+    stack = '  File "/lib/cupy/core.py", line 9 in launch\n  File "/ci/ops/a.py", line 16 in test'
+    (line,) = render_annotations(*saved([sample.entry("ops/a.py::test", "failed", details=stack)]))
+    assert line.startswith("::error file=ops/a.py,line=16,")
+
+
 def test_quarantine_and_suspicion_are_not_annotated(saved):
     run = saved([sample.victim() | {"quarantined": "known"}])
     assert render_annotations(*run, {"regressions": [slower("a.py::b", confirmed=False)]}) == []

@@ -10,7 +10,8 @@ from gpu_suite.history.choosing import find_run
 from gpu_suite.history.frames import Frames, load
 from gpu_suite.history.regressions import Baseline, Comparison
 from gpu_suite.history.store import Store
-from gpu_suite_reports import SITE_COLUMNS, SITE_PHASES, build_site, render_run
+from gpu_suite_reports import SITE_COLUMNS, build_site, render_run
+from gpu_suite_reports.nights import trend_phase
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -62,7 +63,8 @@ def _write_site(store: Store, directory: Path, recorded: bool) -> Path:
         return frames, _compared(store, frames, [])  # loading the history names what is damaged
 
     columns = SITE_COLUMNS | {"executions": [*SITE_COLUMNS["executions"], *steps.COLUMNS]}
-    history = _not_empty(store, load(store, columns=columns, phases=SITE_PHASES, warn=False))
+    phases = {trend_phase(run) for run in store.records(store.run_ids())}
+    history = _not_empty(store, load(store, columns=columns, phases=phases, warn=False))
     return build_site(directory, history, steps.find_steps(history), read_run, recorded=recorded)
 
 
