@@ -75,6 +75,12 @@ def test_a_run_that_did_not_try_the_cause_neither_fixes_nor_renews_it(
     assert len(nights.compare()["fixes"]) == 1
 
 
+def test_a_case_with_random_parameters_does_not_vanish_every_night(nights):
+    nights.add(ran("a.py::random[17]"), ran("a.py::fewer[1]"), ran("a.py::fewer[2]"))
+    nights.add(ran("a.py::random[42]"), ran("a.py::fewer[1]"))
+    assert nights.worse("nodeid", "after") == [("a.py::fewer[2]", None)]
+
+
 def test_a_victim_of_a_new_order_is_new(nights):
     nights.add(verdicts={"t": "passed"}, seed=1)
     nights.add(verdicts={"t": "victim"}, seed=2)
@@ -198,7 +204,9 @@ def test_only_new_measurements_confirm_a_slowdown(nights, tonight, new, confirme
 def test_a_test_whose_time_always_varies_needs_a_larger_slowdown(nights):
     for seconds in (0.06, 0.15, 0.1, 0.07, 0.14, 0.08, 0.13):
         nights.add(ran("t", seconds))
-    nights.add(ran("t", 0.15), *again("t", 0.15, 0.08, 0.13, 0.14, 0.07))
+    nights.add(ran("t", 0.15))
+    assert nights.baseline().suspected(nights.frames) == []
+    nights.add(ran("t", 0.4), *again("t", 0.15, 0.08, 0.13, 0.14, 0.07))
     assert nights.worse() == []
     nights.add(ran("t", 0.4), *again("t", 0.4, 0.3, 0.5, 0.35, 0.45))
     assert nights.worse("confirmed") == [(True,)]

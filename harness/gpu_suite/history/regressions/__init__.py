@@ -8,7 +8,7 @@ from gpu_suite.history.frames import Frames, StoredRun
 from gpu_suite.history.regressions import kernels, verdicts
 from gpu_suite.history.regressions.entries import Comparison, Shift
 from gpu_suite.history.regressions.memory import GPU_METRICS, Memory
-from gpu_suite.history.regressions.timing import FLOORS, Timing
+from gpu_suite.history.regressions.timing import FLOORS, REMEASURES, Timing
 from gpu_suite.history.regressions.window import Window
 from gpu_suite.history.store import Damaged, Store
 from gpu_suite.history.tables import collected_id, read_tables
@@ -16,7 +16,6 @@ from gpu_suite.records import Change, Run
 
 __all__ = ["REMEASURES", "Baseline", "Comparison", "Shift"]
 
-REMEASURES = 5  # processes for each suspect and each control
 _MOST_SUSPECTS = 60
 _CIRCUMSTANCES = ("nodeid", "phase", "outcome", "worker", "card", "traced", "warmup", "gpu_source")
 _WANTED = {

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from gpu_suite.history.regressions.window import Executions, Flags, Floats, Wind
 MARGIN = 1.15
 # Growth below these is the scheduler's, or the timer's.
 FLOORS = {"call_seconds": 0.002, "benchmark_seconds": 1e-5, "seconds": 0.01}
+REMEASURES = 5  # processes for each suspect and each control
 CROWD = 5  # fewer tests than this say nothing about the machine
 # By the number of runs in the baseline: the median of a few may itself be a lucky one.
 _MARGINS = np.array([np.inf, 1.45, 1.2, 1.2, 1.2, MARGIN])
@@ -87,7 +89,12 @@ class Times:
 
     @cached_property
     def margin(self) -> Floats:
-        return _MARGINS[np.minimum(counts(self.series[:, :-1]), len(_MARGINS) - 1)]
+        """More for a short history, and for a test that varies too much to confirm less."""
+        earlier = np.log(self.series[:, :-1])
+        runs = counts(earlier)
+        deviation = medians(np.abs(earlier - medians(earlier)[:, None]))
+        noise = _noise(deviation, np.maximum(runs, 1), REMEASURES)
+        return np.fmax(_MARGINS[np.minimum(runs, len(_MARGINS) - 1)], np.where(runs >= 5, noise, 0))
 
     @cached_property
     def suspected(self) -> Flags:
@@ -104,6 +111,7 @@ class Times:
         rows = _timed(head, "remeasure", warm_only=self.metric != "seconds")
         tests = np.unique(head.test[rows]).tolist()
         samples = {test: head.by_process(self.metric, rows, test) for test in tests}
+        samples = {test: found[found > 0] for test, found in samples.items()}
         return {test: found for test, found in samples.items() if len(found) >= _LEAST_PROCESSES}
 
     @cached_property
@@ -124,7 +132,9 @@ class Times:
             shift = self.window.shift(test, self.metric, series, usual, series[-1], False)
             return None if self.cold[test] else shift
         after, expected = float(np.median(samples)), usual * self.later_pace[test]
-        noise = np.exp(_ERRORS * _standard_error(series[:-1], samples))
+        old, new = (np.log(group[group > 0]) for group in (series[:-1], samples))
+        deviations = np.abs(np.concatenate([old - np.median(old), new - np.median(new)]))
+        noise = _noise(np.median(deviations), len(old), len(new))
         if after <= max(expected * max(self.margin[test], noise), expected + FLOORS[self.metric]):
             return None
         series = np.append(series[:-1], after)
@@ -136,14 +146,10 @@ def _timed(executions: Executions, phase: str, warm_only: bool) -> Flags:
     return rows & ~executions.values("warmup") if warm_only else rows
 
 
-def _standard_error(old: Floats, new: Floats) -> float:
-    """Of the difference between the two medians, as logarithms, by the median deviation."""
-    groups = [np.log(group[group > 0]) for group in (old, new)]
-    if not all(map(len, groups)):
-        return np.inf
-    deviations = np.concatenate([np.abs(group - np.median(group)) for group in groups])
-    spread = 1.4826 * np.median(deviations)
-    return float(spread * np.sqrt(sum(np.pi / 2 / len(group) for group in groups)))
+def _noise(deviation: Any, old: Any, new: int) -> Any:
+    """The ratio that medians of so many samples reach by chance, from their median deviation."""
+    standard_error = 1.4826 * deviation * np.sqrt(np.pi / 2 * (1 / old + 1 / new))
+    return np.exp(_ERRORS * standard_error)
 
 
 class Timing:

@@ -1,5 +1,6 @@
 """Changes of verdict: new findings, tests that are newly skipped or gone, and fixes."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -89,12 +90,23 @@ def _vanished(earlier: Sequence[StoredRun], run: Run, tests: pa.Table) -> list[S
         if is_intact(other) and other.get("selection") == run.get("selection"):
             old = tables["tests"]
             gone = old.filter(pc.invert(pc.is_in(old["nodeid"], tests["nodeid"].combine_chunks())))
+            # Ids with random parameters differ in every run. Their function has as many as before.
+            lost = _cases(old) - _cases(tests) if gone.num_rows else Counter()
             return [
                 _shift(row["nodeid"], _Seen(other, row["verdict"], "", False), run, None)
                 for row in gone.select(COLUMNS).to_pylist()
-                if row["quarantined"] is None
+                if row["quarantined"] is None and lost[_function(row["nodeid"])]
             ]
     return []
+
+
+def _function(nodeid: str) -> tuple[str, str]:
+    path, _, name = nodeid.partition("::")
+    return path, name.partition("[")[0]
+
+
+def _cases(tests: pa.Table) -> Counter[tuple[str, str]]:
+    return Counter(map(_function, tests["nodeid"].to_pylist()))
 
 
 def _shift(nodeid: str, last: _Seen | None, run: Run, verdict: str | None) -> Shift:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from gpu_suite.history.frames import StoredRun
 from gpu_suite.history.regressions.entries import Point, Shift, Since
 from gpu_suite.history.store import card_of
+from gpu_suite.history.tables import storable
 from gpu_suite.records import Run
 
 Floats = NDArray[np.float64]
@@ -41,7 +42,7 @@ class Executions:
         self._ids = ids
         self._columns: dict[tuple[str, ...], NDArray[Any]] = {}
         self.test = pc.index_in(table["nodeid"], ids).fill_null(-1).to_numpy()
-        own_card = pc.equal(table["card"], card_of(run)).fill_null(True).to_numpy()
+        own_card = pc.equal(table["card"], storable(card_of(run))).fill_null(True).to_numpy()
         # A failure ends early or late, so its figures say nothing.
         self.usable = (self.test >= 0) & own_card & self.where("outcome", "passed", "xpassed")
 
