@@ -94,7 +94,9 @@ class StateBench(_Bench):
         self.shown: Execution | None = None  # its last failure alone
 
     def job(self, steps: Steps, **fields: object) -> Job:
-        test, state, seat, _ = self._upset
+        test, state, seat, first = self._upset
+        if first.failure is not None and first.failure.error["kind"] == "timeout":
+            fields["limit"] = self._lab.limit_for(test)  # or eight hangs would outlast the search
         return self._lab.job([test], (), seat, state if steps else None, exact=True, **fields)
 
     def _shows(self, steps: Steps, job: Job, result: TrialResult) -> bool:
