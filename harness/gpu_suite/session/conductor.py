@@ -20,7 +20,7 @@ from gpu_suite.session.progress import Progress
 from gpu_suite.session.publishing import Outcome, Publisher
 from gpu_suite.session.reproduce import Commands
 from gpu_suite.session.selection import Selector
-from gpu_suite.session.settings import Settings
+from gpu_suite.session.settings import Settings, with_writable_store
 from gpu_suite.session.states import check_names
 from gpu_suite.session.suite import Files, tests_of
 from gpu_suite.session.venue import Venue, origin_of
@@ -81,7 +81,7 @@ class Conductor:
         imports: ImportLog,
     ) -> None:
         self._config = config
-        self._settings = settings
+        self._settings = settings = with_writable_store(settings, config)
         self._selector = selector
         self._start = environ, sys_path
         self._files = Files(config, imports)
@@ -148,6 +148,8 @@ class Conductor:
         lab = Lab(settings, venue.seats, self._files, journal, progress, Interrupts(), mask, patience)
         if self._director is None:
             lab.chores.append(self._publisher.warm_up)
+        if settings.displaced:
+            lab.remarks.append("The rootdir is read-only: give --gpu-store to keep a history.")
         commands = Commands(config, lab)
         verdicts = Verdicts(session, journal, commands, mask)
         return Campaign(config, tests, known_states, venue, lab, commands, verdicts), journal

@@ -4,8 +4,9 @@ import math
 import os
 import random
 import re
+import tempfile
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -42,6 +43,7 @@ class Settings:
     shard: tuple[int, int] | None
     trace: bool
     sanitize: bool
+    displaced: bool = False  # the store is a temporary one
 
     @classmethod
     def of(cls, config: pytest.Config) -> Self:
@@ -76,6 +78,16 @@ class Settings:
             trace=is_set(config, "gpu_trace"),
             sanitize=is_set(config, "gpu_sanitize"),
         )
+
+
+def with_writable_store(settings: Settings, config: pytest.Config) -> Settings:
+    """In a read-only checkout, the default store gives way to a temporary one."""
+    read, store = _Reader(config), settings.store
+    if read.path("gpu_store") or os.access(store if store.exists() else store.parent, os.W_OK):
+        return settings
+    store = Path(tempfile.mkdtemp(prefix="gpu-suite-store-"))
+    report = read.path("gpu_report") or store / "report.html"
+    return replace(settings, store=store, report=report, displaced=True)
 
 
 class _Reader:

@@ -13,7 +13,7 @@ from gpu_suite.records import FINDINGS, Entry, Tally
 from gpu_suite.session.masking import Mask
 from gpu_suite.session.reproduce import Commands
 from gpu_suite.session.suite import Test
-from gpu_suite.trials import junit
+from gpu_suite.trials import junit, timings
 from gpu_suite.trials.model import Execution
 from gpu_suite.trials.packing import unpack_reports
 
@@ -157,6 +157,7 @@ class Verdicts:
             if node is not None:
                 vars(report).update(node=node, worker_id=node.gateway.id)
             junit.deliver(item.config, report)
+            timings.deliver(item.config, report)
             hook.pytest_runtest_logreport(report=report)
         hook.pytest_runtest_logfinish(nodeid=item.nodeid, location=location)
         for warning in warnings:

@@ -12,7 +12,7 @@ import pytest
 
 from gpu_suite.launch.catalogue import from_code
 from gpu_suite.secrets import Masker
-from gpu_suite.trials import junit, packing
+from gpu_suite.trials import junit, packing, timings
 from gpu_suite.trials.channel import Channel
 from gpu_suite.trials.instruments import Instruments
 from gpu_suite.trials.matching import Finder
@@ -95,6 +95,7 @@ class Executor:
         self._judge(seen)
         if self._reports:
             junit.attach(item.config, self._reports[0])
+            timings.attach(item.config, self._reports[0])
         seen["name"] = item.nodeid.partition("::")[2]
         seen["outcome"] = outcome = packing.outcome_of(self._reports)
         seen["row"]["call_seconds"] = packing.call_seconds(self._reports)

@@ -36,7 +36,8 @@ def reported(account: Mapping[str, Any], fatal: int | None) -> Failure:
         error = _error(account.get("kind", "exception"), message)
         signature = (account["when"], name, *places)
     if places:
-        error.setdefault("source", "{}:{}".format(*places[max(0, len(places) - 2)]))
+        own = [place for place in places if place[0] == places[0][0]]  # in the test's file
+        error.setdefault("source", "{}:{}".format(*own[-1]))
     return Failure(error, signature, account["details"], account["shared"], "kind" in account)
 
 
@@ -67,6 +68,8 @@ def crashed(status: int | None, stack: str, printed: str) -> Failure:
     message = f"the process {ending(status)}"
     if status == -9:
         message += ", which is how the system ends a process when host memory runs out"
+    if status == 1 and re.search(r"^\++ Timeout \++\s*\Z", printed, re.MULTILINE):
+        message += ", which is how pytest-timeout's thread method ends a test"
     details = _details(message, stack, printed)
     error = root_error(printed) or _error("crash", "\n".join(printed.strip().splitlines()[-3:]))
     if error["message"]:

@@ -18,8 +18,8 @@ from gpu_suite.device.states.base import Overrun, Setting, State, StateUnavailab
 from gpu_suite.gating import BENCHMARK, known_states, limit_of
 from gpu_suite.records import Change
 from gpu_suite.trials.outputs import Outputs
+from gpu_suite.trials.portable import HostMeter, Usage
 from gpu_suite.watch.changes import Watcher
-from gpu_suite.watch.host import HostMeter
 
 
 class Instruments:
@@ -35,7 +35,7 @@ class Instruments:
         self._setting: Setting | None = None
         self._tracer: Any = None
         self._meter: Meter | None = None
-        self._host: HostMeter
+        self._host: Usage
         self._complaint: tuple[str, str, str] | None = None
         self.unavailable: str | None = None
         self.watcher: Watcher | None = None
@@ -123,13 +123,15 @@ class Instruments:
         assert self._meter is not None
         seen: dict[str, Any] = {"failed": False}
         self._complaint = None
+        limit = limit_of(item) if self._state is None else None
+        metered = self._probes or limit is not None
         with ExitStack() as stack:
             if self._state is not None and self._setting is not None and not self.unavailable:
                 try:
                     stack.enter_context(self._state.test(replace(self._setting, usage={**usage})))
                 except Exception as error:
                     self.unavailable = _excuse(error)
-            if self._probes:
+            if metered:
                 self._meter.start()
             self._host.start()
             started = perf_counter()
@@ -139,7 +141,7 @@ class Instruments:
             seen["row"] = row = {"seconds": perf_counter() - started, **self._host.stop()}
             if seen["fatal"] is None:
                 self.check()
-            if self._probes:
+            if metered:
                 row.update(self._meter.stop())
             try:
                 stack.close()
@@ -148,10 +150,8 @@ class Instruments:
                     self.unavailable = _excuse(error)
         if (benchmark := item.stash.get(BENCHMARK, None)) is not None:
             row["benchmark_seconds"] = benchmark.seconds
-        if self._complaint is None and self._state is None:
-            limit = limit_of(item)
-            if excess := limit and limit.violation(row):  # type: ignore[arg-type]
-                self._complaint = "limit", "gpu_limit", excess
+        if excess := limit and limit.violation(row):  # type: ignore[arg-type]
+            self._complaint = "limit", "gpu_limit", excess
         seen["complaint"] = self._complaint
         seen["libraries"] = tuple(name for name in ("cupy", "torch") if name in sys.modules)
         seen["host_grown"] = self._host.grown or 0

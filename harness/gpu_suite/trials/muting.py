@@ -33,12 +33,15 @@ _NO_REPORTS: dict[str, Any] = {
     "json_report": False,
     "report_log": None,
     "log_file_mode": "a",
-}
-_OFF_UNLESS_LIVE: dict[str, Any] = {
-    "log_file": os.devnull,
     "benchmark_save": None,
     "benchmark_autosave": None,
     "benchmark_json": None,
+    "benchmark_compare": [],
+    "benchmark_compare_fail": None,
+}
+_OFF_UNLESS_LIVE: dict[str, Any] = {
+    "log_file": os.devnull,
+    "session_timeout": float("inf"),  # pytest-timeout's would cut a replay short
 }
 NO_FILES = _NO_REPORTS | _OFF_UNLESS_LIVE  # for a pytest that must leave the user's reports alone
 
@@ -70,11 +73,14 @@ def mute(config: pytest.Config) -> None:
     reporter: Any = config.pluginmanager.get_plugin("terminalreporter")
     if reporter is not None:
         reporter._tw._file = _Nowhere()  # unregistering it would break assertion diffs
+        # `log_cli` lines and pytest-timeout's stacks go where uncaptured output goes, which the
+        # main process passes on.
+        stdout = open(1, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
+        audible = type(reporter)(config, stdout)
+        vars(config)["get_terminal_writer"] = lambda: audible._tw
         live_log = getattr(config.pluginmanager.get_plugin("logging-plugin"), "log_cli_handler", None)
         if live_log is not None and getattr(live_log, "stream", None) is reporter:
-            # `log_cli` lines go where uncaptured output goes, which the main process passes on.
-            stdout = open(1, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
-            live_log.stream = type(reporter)(config, stdout)
+            live_log.stream = audible
     spare_cache(config)
 
 

@@ -169,7 +169,7 @@ class Nursery:
         with self._lock:
             self._templates[key] = template
         self._retire_idle()
-        return Ready(child, template.stage, template.collect_errors)
+        return Ready(child, template.stage, collect_errors=template.collect_errors)
 
     def _retire_idle(self) -> None:
         with self._lock:
