@@ -1,5 +1,6 @@
 """The nightly site, in a browser."""
 
+import re
 from urllib.parse import quote, urlsplit
 
 import pytest
@@ -155,6 +156,28 @@ def test_a_first_use_is_neither_a_spike_nor_a_dip_in_the_trend(show):
     entries = [*map(sample.entry, "ab")]
     page = show((sample.run_record(0), entries, warm), (sample.run_record(1), entries, cold))
     expect(page.locator("#trends .readout b")).to_have_text("2 s")
+
+
+def test_many_causes_do_not_bury_the_rest_of_the_page(show):
+    entries = [sample.entry(name, "failed", error=sample.error(name)) for name in "abcdef"]
+    page = show((sample.run_record(), entries))
+    expect(page.locator(".cause:visible")).to_have_count(4)
+    expect(page.locator("#tests")).to_be_visible()
+    page.get_by_text("2 more causes").click()
+    expect(page.locator(".cause:visible")).to_have_count(6)
+
+
+def test_an_axis_has_round_values_around_a_change_of_unit(page):
+    labels = page.evaluate(
+        """cases => cases.flatMap(([value, metric]) => {
+            const spec = { metric, series: [{ values: [value] }], tick: () => "0" };
+            return [...drawChart(spec, 400, 150, 1).node.querySelectorAll("text")];
+        }).map((text) => text.textContent)""",
+        [[n * 2**20, "bytes"] for n in range(900, 1600, 20)]
+        + [[n, "seconds"] for n in range(100, 200, 5)],
+    )
+    digits = {re.sub(r"\D", "", label).strip("0") for label in labels}
+    assert digits <= {"", *"123456789", "15"}
 
 
 def test_runs_of_one_minute_can_be_paged_through(show, visitor):

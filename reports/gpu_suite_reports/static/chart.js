@@ -41,17 +41,17 @@ function chart(spec) {
   return el("figure", { class: "chart" }, !spec.untitled && el("figcaption", null, el("b", null, spec.title), legend), plot, readout);
 }
 
-/** Round values for the y axis, from zero or below, in the unit of the largest. */
-function axisTicks(spec) {
+/** The y axis, from zero or below: its values, which are round in its unit, and that unit. */
+function axis(spec, height) {
   let [low, high] = [0, 0];
   for (const { values } of spec.series) for (const value of values) [low, high] = [Math.min(low, value), Math.max(high, value)];
-  const [unit] = unitOf(Math.max(high, -low), spec.metric);
-  const rough = (high - low || 1) / unit / 3.5;
+  const [scale, unit] = unitOf(Math.max(high, -low), spec.metric);
+  const rough = (high - low || 1) / scale / (height > 120 ? 4 : 3);
   const power = 10 ** Math.floor(Math.log10(rough));
-  let step = [1, 2, 5, 10].find((each) => each * power >= rough) * power * unit;
+  let step = [1, 2, 5, 10].find((each) => each * power >= rough) * power * scale;
   if (!spec.metric.endsWith("seconds")) step = Math.max(step, 1);
   const [first, last] = [Math.floor(low / step), Math.max(1, Math.ceil(high / step))];
-  return Array.from({ length: last - first + 1 }, (_, i) => (first + i) * step);
+  return { ticks: Array.from({ length: last - first + 1 }, (_, i) => (first + i) * step), scale, unit };
 }
 
 /** Runs of measured points. Of the points in one pixel only the extremes and the last are kept. */
@@ -103,9 +103,8 @@ function placeLabels(marks, x, width) {
 }
 
 function drawChart(spec, width, height, length) {
-  const ticks = axisTicks(spec);
-  const left = 66; // the same in every chart, so that those above one another line up
-  const [scale, unit] = unitOf(Math.max(ticks.at(-1), -ticks[0]) * 0.7, spec.metric);
+  const { ticks, scale, unit } = axis(spec, height);
+  const left = 72; // the same in every chart, so that those above one another line up
   const slot = (width - left) / length;
   const x = (i) => +(left + (i + 0.5) * slot).toFixed(1);
   const edge = (i) => x(i) - slot / 2;
