@@ -128,7 +128,7 @@ def _weigh(bench: OrderBench, subject: Subject, found: Conclusion) -> None:
         entry["cause"] = "amount"
         entry["summary"] = (
             f"Passes alone. It is a matter of amount: {len(turns)} tests each keep something, "
-            "and together they keep too much. Others like them would do as well."
+            "and together they keep too much."
         )
 
 
