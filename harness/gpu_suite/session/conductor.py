@@ -11,7 +11,7 @@ from gpu_suite import gating
 from gpu_suite.bisecting.orders import read_ids
 from gpu_suite.errors import BadInput
 from gpu_suite.history.journal import Journal
-from gpu_suite.session import summary
+from gpu_suite.session import cleanup, summary
 from gpu_suite.session.campaign import Campaign
 from gpu_suite.session.interrupts import Interrupts
 from gpu_suite.session.lab import Lab
@@ -178,6 +178,7 @@ class Conductor:
                 stopped = pytest.exit.Exception(f"gpu-suite: {error}", pytest.ExitCode.INTERNAL_ERROR)
             finally:
                 self._venue.close()
+                cleanup.forgive_repeats(self._config)
             if self._director is None:
                 campaign.report_the_rest()
                 self._outcome = self._publisher.finish(campaign, stopped is None, errors)

@@ -83,6 +83,7 @@ class Lab:
         self.interrupts = interrupts
         self.not_run: list[NotRun] = []
         self.remarks: list[str] = []
+        self.spoiled = False  # the end of the sequence's session failed
         self.chores: list[Callable[[], None]] = []  # for the main thread, while a trial starts
         self._journal = journal
         self._room = Room()

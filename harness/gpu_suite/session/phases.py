@@ -61,6 +61,7 @@ class Sequencer:
 
         def finished(job: Job, result: TrialResult) -> None:
             self.lab.remarks += result.remarks
+            self.lab.spoiled |= result.spoiled
             if job.feed is not None:
                 job.feed.finished(result)
             if result.halt is not None:

@@ -171,6 +171,7 @@ class Publisher:
         outcome.fails = any(
             entry["verdict"] in settings.fail_on and "quarantined" not in entry for entry in entries
         )
+        outcome.fails |= lab.spoiled and "failed" in settings.fail_on
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the user's `-W error` is for the user's code
             self._write(outcome, campaign)

@@ -25,6 +25,7 @@ _DECIDED_ONCE = ("randomly_seed",)  # options that each process would otherwise 
 def origin_of(config: pytest.Config, environ: Mapping[str, str], sys_path: Sequence[str]) -> Origin:
     invocation = config.invocation_params
     factory: Any = getattr(config, "_tmp_path_factory", None)
+    main = vars(sys.modules["__main__"])
     return Origin(
         directory=str(invocation.dir),
         args=tuple(map(os.fspath, invocation.args)),
@@ -34,6 +35,7 @@ def origin_of(config: pytest.Config, environ: Mapping[str, str], sys_path: Seque
         plugins=tuple(name for name in invocation.plugins or () if isinstance(name, str)),
         options={name: config.getoption(name) for name in _DECIDED_ONCE if name in config.option},
         basetemp=factory and str(factory.getbasetemp()),
+        main=(main.get("__file__"), getattr(main.get("__spec__"), "name", None)),
         roots={
             option: relative(path, str(invocation.dir))
             for option, path in (("--rootdir", config.rootpath), ("--config-file", config.inipath))

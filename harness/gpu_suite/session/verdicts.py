@@ -30,8 +30,13 @@ def in_doubt(test: Test) -> bool:
     alone = test.alone
     if test.failing_turn is not None:
         return alone is not None and alone.ran and alone.outcome != "skipped"
-    skipped = bool(test.turns) and test.turns[0].execution.outcome == "skipped"
-    return alone is not None and alone.failed and not skipped
+    return alone is not None and alone.failed and not _gave_up(test)
+
+
+def _gave_up(test: Test) -> bool:
+    """In the sequence it skipped itself, or called `pytest.xfail`: that is no pass to rely on."""
+    outcome = test.turns[0].execution.outcome if test.turns else None
+    return outcome == "skipped" or (outcome == "xfailed" and not test.item.get_closest_marker("xfail"))
 
 
 def decide(test: Test, verdict: str, shown: Execution | None, **fields: Any) -> Entry:

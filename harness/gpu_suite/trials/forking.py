@@ -9,10 +9,13 @@ import sys
 import threading
 import warnings
 from contextlib import suppress
+from traceback import walk_stack
+from typing import Any
 
 import pytest
 
 from gpu_suite.device.context import cuda_started
+from gpu_suite.watch import audit
 
 _TASKS = "/proc/self/task"
 _DESCRIPTORS = "/proc/self/fd"
@@ -78,17 +81,46 @@ def _open_files() -> dict[tuple[int, int], str]:
     return files
 
 
+def _shared_memory() -> set[str]:
+    with open("/proc/self/maps", errors="replace") as maps:
+        return {line for line in maps if " rw-s " in line}
+
+
+def _has_children() -> bool:
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
+
+
 class Safety:
     """Compares the process with what it was before the user's code ran."""
 
     def __init__(self) -> None:
         self._threads = _threads()
         self._files = set(_open_files())
+        self._memory = _shared_memory()
+        self._had_children = _has_children()
+        self._temporary: list[str] = []
+        audit.listen(self._note_temporary, "tempfile.mkdtemp", "tempfile.mkstemp")
+
+    def _note_temporary(self, event: str, arguments: tuple[Any, ...]) -> None:
+        """What a library makes for itself is no way for one test to reach another."""
+        callers = (frame.f_code.co_filename for frame, _ in walk_stack(sys._getframe(2)))
+        if "-packages" not in next(name for name in callers if not name.endswith("tempfile.py")):
+            self._temporary.append(arguments[0])
 
     def objection(self, config: pytest.Config, own_folder: str, channel: int) -> str | None:
         """Why a forked child might not behave like this process, if there is a reason."""
         if cuda_started():
             return "CUDA was started"
+        if _has_children() and not self._had_children:
+            return "a process was started"
+        if _shared_memory() - self._memory:
+            return "memory was mapped as shared"
+        if any(map(os.path.exists, self._temporary)):
+            return "a temporary file or folder was made"
         if _threads() - self._threads:
             # OpenBLAS stops its pool whenever the process forks. What outlives a fork counts.
             if (pid := _fork()) == 0:

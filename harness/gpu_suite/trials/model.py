@@ -36,6 +36,7 @@ class Origin:
     plugins: tuple[str, ...] = ()
     options: Mapping[str, Any] = field(default_factory=dict)  # decided once, for all workers
     basetemp: str | None = None
+    main: tuple[str | None, str | None] = (None, None)  # the file and the module name of `__main__`
     # The rootdir and the ini file that pytest chose, by their options, relative to `directory`.
     roots: Mapping[str, str] = field(default_factory=dict)
 
@@ -128,9 +129,16 @@ class TrialResult:
     halt: Halt | None = None
     processes: int = 0
     remarks: list[str] = field(default_factory=list)  # trouble that belongs to no test
+    spoiled: bool = False  # no test failed, but the end of the session did, as a conftest's can
     sanitizer_error: Error | None = None
     sanitizer_refusal: str | None = None
     workeroutputs: list[dict[str, Any]] = field(default_factory=list)
+
+
+RUNS_AGAIN = (
+    "Each worker runs conftests and imports again, while the main process still holds what they "
+    "took there, such as a port or a lock. Take it in a fixture instead."
+)
 
 
 class WorkerError(Exception):

@@ -4,6 +4,7 @@ import os
 import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,7 +12,7 @@ from gpu_suite.device import sanitizer
 from gpu_suite.records import Change
 from gpu_suite.trials import failures, forking
 from gpu_suite.trials.channel import Closed, Message
-from gpu_suite.trials.model import Library, Trial, WorkerError
+from gpu_suite.trials.model import RUNS_AGAIN, Library, Trial, WorkerError
 from gpu_suite.trials.outputs import Outputs
 from gpu_suite.trials.process import Household, Overdue, Process
 
@@ -90,11 +91,15 @@ class Nursery:
             process.tell("preload", [tuple(library) for library in libraries])
         return process
 
-    def _spawn(self, trial: Trial) -> Ready:
+    def _sent_ahead(self, trial: Trial) -> Ready | None:
         with self._lock:
             for index, (setup, _) in enumerate(self._ahead):
                 if trial.start == "plain" and setup == self._setup(trial):
                     return Ready(self._ahead.pop(index)[1], told=True)
+        return None
+
+    def _spawn(self, trial: Trial) -> Ready:
+        with self._lock:
             waiting = self._waiting[self._kind(trial)]
             if waiting:
                 return Ready(waiting.popleft())
@@ -107,11 +112,17 @@ class Nursery:
                 return self._reach(trial, _COLLECTED, cancel)
             except _Stuck:
                 pass  # never take a fork's health on trust
+        if (early := self._sent_ahead(trial)) is not None:
+            # It imported while the main process did, and the two may have built the same file.
+            with suppress(_Stuck):
+                if not self._advance(early, trial, _COLLECTED, cancel).collect_errors:
+                    return early
+                early.process.dismiss(_SESSION_END)
         try:
             return self._advance(self._spawn(trial), trial, _COLLECTED, cancel)
         except _Stuck as stuck:
             if self._anchors(trial) is None or "unrecognized arguments" not in str(stuck):
-                raise WorkerError(f"a worker {stuck}") from None
+                raise WorkerError(f"a worker {stuck}\n{RUNS_AGAIN}") from None
         self._all_anchors = True  # an option on the command line belongs to another conftest
         return self.obtain(trial, cancel)
 

@@ -132,8 +132,8 @@ def unpack_reports(
 
 
 def _report(config: pytest.Config, fields: dict[str, Any]) -> pytest.TestReport:
-    report: pytest.TestReport
-    report = config.hook.pytest_report_from_serializable(config=config, data=fields)
+    restore = config.hook.pytest_report_from_serializable
+    report: pytest.TestReport = restore(config=config, data=fields)
     if subtest := fields.get("_subtest.context"):
         # Its values are already text, and pytest has just quoted them a second time.
         vars(report)["context"].kwargs.update(subtest["kwargs"])

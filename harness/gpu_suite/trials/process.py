@@ -118,7 +118,7 @@ class Process:
             )
         process = cls(household, stem, popen.pid, ours, popen.poll)
         start = {key: getattr(origin, key) for key in ("args", "argv", "plugins", "basetemp")}
-        choices = {"options": {**origin.options}, "roots": {**origin.roots}}
+        choices = {"options": {**origin.options}, "roots": {**origin.roots}, "main": origin.main}
         process.tell("start", start | {"stem": stem, **choices})
         return process
 

@@ -20,6 +20,7 @@ from gpu_suite.trials import failures, guardian, witness
 from gpu_suite.trials.channel import Closed
 from gpu_suite.trials.model import (
     MISSING,
+    RUNS_AGAIN,
     UNAVAILABLE,
     Execution,
     Failure,
@@ -187,10 +188,20 @@ class _Progress:
             raise
         finally:
             process.end(grace)
+            if grace == _WIND_DOWN and process.status and trial.live and not trial.workerinput:
+                self._ended_badly()
             if trial.sanitize:
                 self.result.sanitizer_error = sanitizer.read(process.outputs.sanitizer_log)
                 self.result.sanitizer_refusal = sanitizer.refusal(process.outputs.sanitizer_log)
             process.outputs.clear()
+
+    def _ended_badly(self) -> None:
+        result = self.result
+        if not result.halt and not any(run.failure or run.fatal for run in result.executions):
+            self._echo()
+            result.spoiled = True
+            how = failures.ending(self._process.status)
+            result.remarks = result.remarks or [f"After a worker's last test, the process {how}"]
 
     def _listen(self, ready: Ready) -> None:
         process = self._process
@@ -274,10 +285,12 @@ class _Progress:
 
     def _missing(self, collect_errors: Mapping[str, str]) -> Execution:
         ref = self._pending[0]
-        if self._trial.imports is not None:
-            for nodeid, text in collect_errors.items():
-                if os.path.basename(nodeid.partition("::")[0]) == os.path.basename(ref.path):
+        for nodeid, text in collect_errors.items():
+            if os.path.basename(nodeid.partition("::")[0]) == os.path.basename(ref.path):
+                if self._trial.imports is not None:
                     return Execution(ref, "failed", {}, failures.uncollected(text))
+                note = f"its file failed to import in the worker. {RUNS_AGAIN}\n{text}"
+                return Execution(ref, MISSING, {}, note=note)
         note = "a second collection does not have this id"
         return Execution(ref, MISSING, {}, note="\n".join([note, *collect_errors.values()]))
 

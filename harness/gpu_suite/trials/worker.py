@@ -12,6 +12,7 @@ import os
 import sys
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from importlib.machinery import ModuleSpec
 from os import _exit
 from signal import SIGINT, signal
 from typing import Any, NoReturn
@@ -124,6 +125,10 @@ class Worker:
             self.cleanup.close()
         with suppress(Closed):
             self._channel.send("bye", plain(getattr(self.config, "workeroutput", None)))
+        # Pools stop their processes here, and multiprocessing's atexit then waits for those.
+        for stop in reversed(getattr(sys.modules.get("threading"), "_threading_atexits", [])):
+            with suppress(Exception):
+                stop()
         atexit._run_exitfuncs()
         for stream in (sys.stdout, sys.stderr):
             with suppress(Exception):
@@ -236,6 +241,13 @@ def _only_towards(files: list[str]) -> Iterator[None]:
         yield
 
 
+def _pose_as(file: str | None, module: str | None) -> None:
+    """Libraries take a `__main__` without a file for an interactive session."""
+    if file is not None and os.path.exists(file):
+        spec = module and ModuleSpec(module, None, origin=file)
+        vars(sys.modules["__main__"]).update(__file__=file, __spec__=spec)
+
+
 def main(descriptor: int) -> NoReturn:
     if sys.platform != "win32":
         os.set_inheritable(descriptor, False)
@@ -245,6 +257,7 @@ def main(descriptor: int) -> NoReturn:
     except Closed:
         _exit(0)
     sys.argv[:] = start["argv"]
+    _pose_as(*start["main"])
     worker = Worker(channel, start)
     # Or a file that the run has made since, as for `--html report.html`, would move the rootdir.
     roots = [f"{option}={path}" for option, path in start["roots"].items() if os.path.exists(path)]

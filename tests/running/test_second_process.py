@@ -1,0 +1,115 @@
+"""A suite was written for one process. Being run in several must not show."""
+
+from gpu_suite import load
+
+
+def test_what_an_import_leaves_behind_is_never_shared_through_a_fork(suite):
+    """Each file's tests pass only with a child, a mapping, a folder or an offset of their own."""
+    twice = "import pytest\n@pytest.mark.parametrize('turn', range(2))\ndef test_own(turn):"
+    files = {
+        "child": ("P = subprocess.Popen(['false'])", "assert P.wait() == 1"),
+        "memory": ("M = mmap.mmap(-1, 1)", "assert not M[0]; M[0] = 1"),
+        "folder": ("D = tempfile.mkdtemp(dir='.')", "os.mkdir(D + '/mine')"),
+        "offset": ("F = open(__file__)", "assert F.read()"),
+    }
+    for name, (at_import, body) in files.items():
+        imports = "import mmap, os, subprocess, tempfile"
+        suite.write({f"test_{name}.py": f"{imports}\n{at_import}\n{twice} {body}"})
+    result = suite.run("--gpu-mode=isolated", "--gpu-jobs=1")
+    assert result.counts == {"passed": 8}
+
+
+def test_session_hooks_and_pools_work_as_in_one_process(suite):
+    suite.write(
+        conftest="""
+        import os, shutil
+        import pytest
+
+        FAILED = []
+
+        def pytest_sessionstart():
+            os.makedirs("scratch", exist_ok=True)
+
+        def pytest_sessionfinish():
+            shutil.rmtree("scratch")
+
+        def pytest_runtest_makereport(call):
+            FAILED.extend(filter(None, [call.excinfo]))
+
+        def pytest_runtest_setup():
+            if FAILED:
+                pytest.xfail("an earlier step failed")
+        """,
+        test_steps="""
+        import __main__
+        from concurrent.futures import ProcessPoolExecutor
+        from multiprocessing import get_context
+        import pytest
+
+        POOLS = []
+
+        def test_pool_left_open():
+            assert __main__.__file__
+            POOLS.append(ProcessPoolExecutor(1, get_context("spawn")))
+            assert POOLS[0].submit(abs, -1).result() == 1
+
+        @pytest.mark.xfail
+        def test_first_step():
+            assert False
+
+        def test_second_step():
+            assert False
+        """,
+    )
+    result = suite.run("--gpu-jobs=1")
+    assert (result.status, result.counts) == (0, {"passed": 1, "xfailed": 2})
+    assert "After a worker" not in result.out
+
+
+def test_a_conftest_can_fail_the_run_when_the_session_ends(suite):
+    suite.write(
+        conftest="""
+        LEAKS = []
+
+        def pytest_runtest_call(item):
+            LEAKS.append(item.name)
+
+        def pytest_sessionfinish(session):
+            if LEAKS:
+                print("leaked:", *LEAKS)
+                session.exitstatus = 1
+        """,
+        test_x="def test_a(): pass",
+    )
+    result = suite.run("--gpu-mode=triage")
+    assert (result.status, result.counts) == (1, {"passed": 1})
+    assert "leaked: test_a" in result.out and "exited with status 1" in result.out
+
+
+def test_an_import_that_clashes_with_the_main_process_is_tried_again_or_explained(suite):
+    suite.write(
+        test_builds="""
+        import os
+
+        if os.getsid(0) == os.getpid() and not os.path.exists("clashed"):  # the first worker
+            os.mkdir("clashed")
+            raise OSError("half a library")
+
+        def test_built(): pass
+        """,
+        test_locks="""
+        import fcntl, os, time
+
+        while os.getsid(0) == os.getpid() and not os.path.exists("locked"):
+            time.sleep(0.01)
+        fcntl.flock(LOCK := open("lock", "w"), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        os.mkdir("locked")
+
+        def test_locked(): pass
+        """,
+    )
+    result = suite.run("--gpu-mode=sequence")
+    assert result.verdicts == {"test_built": "passed", "test_locked": "failed"}
+    assert "such as a port or a lock" in result.out
+    executions = load(suite.path / ".gpu-suite").executions.set_index("nodeid")
+    assert executions.phase["test_builds.py::test_built"] == "sequence"
