@@ -88,9 +88,10 @@ def test_only_a_confirmed_regression_makes_the_exit_code_1(nights, compare):
     nights.add(used("slow"), used("leaky", 99, retained=8), ran("mended"), driver="590.1")
     status, out, _ = compare()
     assert status == 1
+    good, bad = commit(5)[:8], commit(6)[:8]
     assert out.splitlines()[1:] == [
         "WORSE    leaky",
-        f"         retained GPU memory: 0 B -> 8 MiB (+8 MiB), since {commit(5)[:8]}..{commit(6)[:8]}",
+        f"         retained GPU memory: 0 B -> 8 MiB (+8 MiB), since {good}..{bad}",
         "changed  driver: 580.65 -> 590.1",
         "1 regression.",
     ]

@@ -190,9 +190,10 @@ def test_a_library_that_makes_every_process_larger_is_no_regression(nights):
         (9.0, [], [False]),
         (0.13, [0.13], [True]),
         (0.13, [0.13, 0.13], [False]),
-        (0.13, [0.13, 0.1, 0.13, 0.13, 0.131], [True]),
+        (0.13, [0.13, 0.11, 0.13, 0.13, 0.131], [True]),
+        (0.3, [0.3, 0.3, 0.099, 0.3, 0.3], []),
         (0.3, [0.1], []),
-        (0.3, [0.1, 0.3, 0.1, 0.3, 0.1], []),
+        (0.3, [0.11, 0.3, 0.11, 0.3, 0.11], []),
     ],
 )
 def test_only_new_measurements_confirm_a_slowdown(nights, tonight, new, confirmed):
@@ -206,7 +207,7 @@ def test_a_test_whose_time_always_varies_needs_a_larger_slowdown(nights):
         nights.add(ran("t", seconds))
     nights.add(ran("t", 0.15))
     assert nights.baseline().suspected(nights.frames) == []
-    nights.add(ran("t", 0.4), *again("t", 0.15, 0.08, 0.13, 0.14, 0.07))
+    nights.add(ran("t", 0.4), *again("t", 0.15, 0.11, 0.13, 0.14, 0.12))
     assert nights.worse() == []
     nights.add(ran("t", 0.4), *again("t", 0.4, 0.3, 0.5, 0.35, 0.45))
     assert nights.worse("confirmed") == [(True,)]

@@ -123,7 +123,7 @@ def _edges(series: Floats, least: float) -> list[int]:
 
 
 def _level(part: Floats) -> tuple[float, float]:
-    """The median, twice. Of a few runs, the least and the most: two outliers would be its median."""
+    """The median, twice. Of a few runs, least and most: two outliers could be their median."""
     ordered, size = np.sort(part), len(part)
     if size <= _LASTING + 1:
         return ordered[0], ordered[-1]

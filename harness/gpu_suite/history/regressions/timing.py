@@ -116,13 +116,13 @@ class Times:
 
     @cached_property
     def later_pace(self) -> Floats:
-        """The pace while tests were measured again, by the healthy ones among them."""
+        """The pace while tests were measured again, by the worst off of the healthy ones."""
         pace = self.pace.copy()
         for tests in self.machines:
             healthy = tests & self.telling & ~self.suspected
             ratios = [np.median(new) / self.usual[i] for i, new in self.again.items() if healthy[i]]
             if ratios:
-                pace[tests] = max(1.0, np.median(ratios))
+                pace[tests] = max(1.0, *ratios)
         return pace
 
     def judge(self, test: int) -> Shift | None:
@@ -136,6 +136,8 @@ class Times:
         deviations = np.abs(np.concatenate([old - np.median(old), new - np.median(new)]))
         noise = _noise(np.median(deviations), len(old), len(new))
         if after <= max(expected * max(self.margin[test], noise), expected + FLOORS[self.metric]):
+            return None
+        if samples.min() <= usual:  # a busy machine adds time, but never takes any away
             return None
         series = np.append(series[:-1], after)
         return self.window.shift(test, self.metric, series, usual, after, True)
