@@ -113,3 +113,66 @@ def test_an_import_that_clashes_with_the_main_process_is_tried_again_or_explaine
     assert "such as a port or a lock" in result.out
     executions = load(suite.path / ".gpu-suite").executions.set_index("nodeid")
     assert executions.phase["test_builds.py::test_built"] == "sequence"
+
+
+def test_what_a_suite_does_to_the_main_process_does_not_break_the_harness(suite):
+    suite.write(
+        secrets="OURS = True",
+        conftest="""
+        import socket, sys
+        from unittest.mock import MagicMock
+        import pytest
+
+        socket.socket = socket.socketpair = None
+        sys.modules |= {name: MagicMock() for name in ("cupy", "torch", "pynvml", "pandas")}
+        sys.modules["numpy"] = None
+
+        @pytest.hookimpl(wrapper=True)
+        def pytest_runtest_makereport(item):
+            report = yield
+            report.extras = [item, {1}]
+            report.extras.append(report.extras)
+            return report
+        """,
+        test_x="""
+        import cupy, secrets
+
+        def test_a():
+            assert cupy.zeros(1) and secrets.OURS
+        """,
+    )
+    result = suite.run()
+    assert (result.status, result.verdicts) == (0, {"test_a": "passed"})
+    assert result.json["run"]["devices"] == []
+
+
+def test_a_case_is_the_same_case_however_a_set_numbers_it(suite):
+    suite.write(
+        test_x="""
+        import os
+        from dataclasses import dataclass
+        import pytest
+
+        @dataclass
+        class Shape:
+            sides: tuple
+
+        CASES = [Shape((3,)), Shape((4,)), Shape((5,))]
+        if os.getsid(0) == os.getpid():  # in a worker
+            CASES.reverse()
+
+        @pytest.mark.parametrize("shape", CASES)
+        def test_a(shape):
+            assert shape.sides != (3,)
+        """
+    )
+    result = suite.run("--gpu-mode=sequence")
+    assert list(result.verdicts.values()) == ["failed", "passed", "passed"]
+
+
+def test_an_internal_error_in_a_worker_is_shown(suite):
+    hook = "def pytest_runtest_protocol(item): assert item.name != 'test_a', 'a broken hook'"
+    suite.write(conftest=hook, test_x="def test_a(): pass\ndef test_b(): pass")
+    result = suite.run("--gpu-mode=sequence")
+    assert result.verdicts == {"test_a": "failed", "test_b": "passed"}
+    assert "a broken hook" in result.tests["test_a"]["details"]

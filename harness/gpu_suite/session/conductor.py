@@ -21,6 +21,7 @@ from gpu_suite.session.publishing import Outcome, Publisher
 from gpu_suite.session.reproduce import Commands
 from gpu_suite.session.selection import Selector
 from gpu_suite.session.settings import Settings, with_writable_store
+from gpu_suite.session.shelter import sheltered
 from gpu_suite.session.states import check_names
 from gpu_suite.session.suite import Files, tests_of
 from gpu_suite.session.venue import Venue, origin_of
@@ -110,7 +111,7 @@ class Conductor:
     def pytest_sessionstart(self) -> Generator[None]:
         config, kind = self._config, self._kind_of_venue()
         yield
-        with _as_usage_error():
+        with _as_usage_error(), sheltered(config, self._start[1]):
             self._venue = kind(config, self._settings, origin_of(config, *self._start))
         config.add_cleanup(self._venue.close)
         config.stash[gating.CARDS] = max(len(seat.machine.cards) for seat in self._venue.seats)
@@ -156,6 +157,11 @@ class Conductor:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        with sheltered(self._config, self._start[1]):
+            self._conduct(session)
+        return True
+
+    def _conduct(self, session: pytest.Session) -> None:
         with _as_usage_error():
             campaign, journal = self._plan(session, Mask(self._start[0]))
         errors = session.testsfailed
@@ -186,7 +192,6 @@ class Conductor:
         if stopped is not None:
             raise stopped
         _pass_on(session, campaign.halt)
-        return True
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_terminal_summary(self, terminalreporter: Any) -> Generator[None]:

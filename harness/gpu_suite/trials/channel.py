@@ -3,7 +3,9 @@
 Everything used here is bound at import, because tests patch `socket`, `json` and `os` freely.
 """
 
+import _socket
 import os
+import sys
 from _socket import socket as raw_socket
 from marshal import dumps, loads
 from struct import Struct
@@ -14,22 +16,34 @@ _DESCRIPTOR = Struct("i")
 _SIMPLE = (str, int, float, bool, bytes, type(None))
 
 Message = tuple[Any, ...]
+Connection = raw_socket
 
 
 class Closed(Exception):
     """The other side has gone."""
 
 
-def plain(value: Any) -> Any:
+def connected() -> tuple[Connection, Connection]:
+    """A socket pair, even where a conftest has replaced `socket.socket` to forbid the network."""
+    if sys.platform == "win32":
+        import socket
+
+        return socket.socketpair()
+    return _socket.socketpair()
+
+
+def plain(value: Any, within: tuple[int, ...] = ()) -> Any:
     """Reduce a value to exact built-in types. What has no such form becomes its text."""
     if type(value) in _SIMPLE:
         return value
+    if id(value) in within:
+        return "..."
+    within = (*within, id(value))
     if isinstance(value, dict):
-        return {plain(key): plain(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [plain(item) for item in value]
-    if isinstance(value, tuple):
-        return tuple(plain(item) for item in value)
+        return {plain(key, within): plain(item, within) for key, item in value.items()}
+    for kind in (list, tuple, set, frozenset):
+        if isinstance(value, kind):
+            return kind(plain(item, within) for item in value)
     if isinstance(value, float):
         return float(value)
     try:

@@ -3,14 +3,18 @@
 import os
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Sized
+from contextlib import suppress
 from pathlib import Path
+from types import FunctionType
+from typing import cast
 
 import pytest
 
 from gpu_suite.trials.model import Ref
 
 _SCALARS = (str, int, float, bool, bytes, type(None))
+_MOST_PARTS = 16
 
 
 def relative(path: Path, directory: str) -> str:
@@ -20,19 +24,33 @@ def relative(path: Path, directory: str) -> str:
         return str(path)
 
 
-def _is_constant(value: object) -> bool:
-    if type(value) is tuple:
-        return len(value) <= 16 and all(map(_is_constant, value))
-    return type(value) in _SCALARS
+def _sketch(value: object, depth: int = 3) -> object:
+    """What tells a value from its like in any process. None of the value's own code runs."""
+    kind = type(value)
+    if kind in _SCALARS:
+        return value if kind not in (str, bytes) else cast(str, value)[:200]
+    if kind is type or kind is FunctionType:
+        return getattr(value, "__qualname__", None)
+    parts: Sized = ()
+    if issubclass(kind, tuple) or kind in (list, frozenset, dict):
+        parts = cast(Sized, value)
+    elif kind.__dictoffset__:
+        with suppress(Exception):
+            parts = object.__getattribute__(value, "__dict__")
+    if not depth or not 0 < len(parts) <= _MOST_PARTS:
+        return kind.__name__  # NumPy has a class for each dtype
+    inner = parts.values() if isinstance(parts, dict) else cast(Iterable[object], parts)
+    sketches = [_sketch(part, depth - 1) for part in inner]
+    return sorted(sketches, key=ascii) if kind is frozenset else sketches
 
 
 def _fingerprint(item: pytest.Item) -> int:
-    """Tuples get ids like `case0`, so in a set the same id means another tuple each time."""
-    params = getattr(getattr(item, "callspec", None), "params", None)
-    if not params or not any(type(value) is tuple for value in params.values()):
+    """Tuples and objects get ids like `case0`, so in a set the same id means another each time."""
+    params = getattr(getattr(item, "callspec", None), "params", None) or {}
+    case = item.name.partition("[")[2]
+    if not any(type(value) not in _SCALARS and name in case for name, value in params.items()):
         return 0
-    shown = [value for value in params.values() if _is_constant(value)]
-    return zlib.crc32(ascii(shown).encode()) if len(shown) == len(params) else 0
+    return zlib.crc32(ascii([_sketch(value) for value in params.values()]).encode())
 
 
 def _function(ref: Ref) -> tuple[str, str]:

@@ -4,18 +4,17 @@ import itertools
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 import tempfile
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any
 
 from gpu_suite.trials import guardian
-from gpu_suite.trials.channel import Channel, Closed, Message
+from gpu_suite.trials.channel import Channel, Closed, Connection, Message, connected
 from gpu_suite.trials.model import Origin
 from gpu_suite.trials.outputs import STACK_SIGNAL, STREAMS, Outputs
 
@@ -76,7 +75,7 @@ class Process:
         household: Household,
         stem: str,
         pid: int,
-        connection: socket.socket,
+        connection: Connection,
         poll: Callable[[], int | None],
         template: "Process | None" = None,
     ) -> None:
@@ -103,10 +102,10 @@ class Process:
         stem: str | None = None,
     ) -> "Process":
         origin, stem = household.origin, stem or household.new_stem()
-        ours, theirs = socket.socketpair()
+        ours, theirs = connected()
         flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
         command = [*prefix, sys.executable, *flags, "-c", _BOOT, str(theirs.fileno())]
-        with theirs, open(Outputs(stem).path("err"), "ab") as log:
+        with closing(theirs), open(Outputs(stem).path("err"), "ab") as log:
             popen = subprocess.Popen(
                 [*command, *origin.sys_path],
                 stdin=None if stdin else subprocess.DEVNULL,
@@ -139,8 +138,8 @@ class Process:
 
     def fork(self) -> "Process":
         stem = self._household.new_stem()
-        ours, theirs = socket.socketpair()
-        with ours, theirs, self._lock:
+        ours, theirs = connected()
+        with closing(ours), closing(theirs), self._lock:
             pid = self.ask("fork", stem, 60, also=theirs.fileno())
             self.children += 1
             return Process(self._household, stem, pid, ours, lambda: self.ask("poll", pid, 60), self)
@@ -241,10 +240,10 @@ def _running(pid: int) -> bool:
         return False
 
 
-def _inheriting(connection: socket.socket) -> dict[str, Any]:
+def _inheriting(connection: Connection) -> dict[str, Any]:
     """Arguments for Popen that hand over the socket and keep Ctrl-C for the main process."""
     if sys.platform == "win32":
-        connection.set_inheritable(True)
+        os.set_handle_inheritable(connection.fileno(), True)
         handles = {"handle_list": [connection.fileno()]}
         return {
             "startupinfo": subprocess.STARTUPINFO(lpAttributeList=handles),

@@ -188,6 +188,9 @@ class Worker:
             except pytest.UsageError:  # the files hold nothing; their tests are reported missing
                 return True
 
+    def pytest_internalerror(self, excrepr: object) -> None:
+        os.write(2, f"{excrepr}\n".encode(errors="backslashreplace"))  # the terminal is muted
+
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         self._collected.append(item)
 
