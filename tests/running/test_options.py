@@ -1,9 +1,9 @@
 """Each option, marker and ini key does what its help says, and a bad value is a usage error."""
 
 import pytest
-from support.comparing import junit_cases, last_failed
 
 from gpu_suite import load
+from support.comparing import junit_cases, last_failed
 
 LOGGING = """
     import pytest

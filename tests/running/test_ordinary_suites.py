@@ -1,10 +1,10 @@
 """Whatever real suites do, the counts, exit code, JUnit XML and `--lf` cache are plain pytest's."""
 
 import pytest
-from support.comparing import observe
-from support.suites import Suite
 
 from gpu_suite import load
+from support.comparing import observe
+from support.suites import Suite
 
 ORDINARY = {
     "pytest.ini": """
@@ -280,14 +280,14 @@ def ordinary(tmp_path_factory):
 
 
 @pytest.mark.parametrize("mode", ["both", "triage", "sequence", "isolated"])
-def test_a_healthy_suite_gives_what_plain_pytest_gives(ordinary, mode):
+def test_a_healthy_suite_gives_what_plain_pytest_gives(ordinary, mode, tmp_path):
     suite, expected = ordinary
-    result, seen = observe(suite, suite.run, *ARGS, f"--gpu-mode={mode}", "--gpu-jobs=2")
+    options = (f"--gpu-mode={mode}", "--gpu-jobs=2", f"--gpu-store={tmp_path}")
+    result, seen = observe(suite, suite.run, *ARGS, *options)
     assert seen == expected
     assert set(result.verdicts.values()) == {"passed", "skipped", "xfailed"}
     assert "gpu-suite: no findings" in result.out
-    executions = load(suite.path / ".gpu-suite").executions
-    executions = executions[executions.run_id == result.json["run"]["id"]]
+    executions = load(tmp_path).executions
     phases = {"both": {"sequence", "isolated"}, "isolated": {"isolated"}}.get(mode, {"sequence"})
     assert set(executions.phase) == phases  # so nothing needed a second opinion
     assert executions[["seconds", "cpu_seconds", "host_peak_bytes"]].notna().all(axis=None)

@@ -3,9 +3,9 @@
 import socket
 
 import pytest
-from support.comparing import junit_cases, last_failed
 
 from gpu_suite import load
+from support.comparing import junit_cases, last_failed
 
 VIOLENT = """
     import ctypes, os, resource, signal, threading, time

@@ -8,6 +8,7 @@ from contextlib import suppress
 from gpu_suite import load
 
 SECRET = "hunter2-0f9d8c7b6a"
+RAW_IDS = "disable_test_id_escaping_and_forfeit_all_rights_to_community_support"
 LATE_SECRET = "set-by-a-test-5e4d3c2b"
 
 
@@ -72,9 +73,7 @@ def test_uncaptured_output_and_live_logs_appear_once_and_input_arrives(suite):
 def test_secrets_stay_out_of_what_is_written_and_hostile_text_stays_text(suite):
     suite.environ["DEPLOY_TOKEN"] = SECRET
     suite.write(
-        {
-            "pytest.ini": "[pytest]\ndisable_test_id_escaping_and_forfeit_all_rights_to_community_support=1"
-        },
+        {"pytest.ini": f"[pytest]\n{RAW_IDS} = true"},
         test_x=f"""
         import os
         import pytest
@@ -120,8 +119,8 @@ def test_installed_but_off_imports_nothing_heavy_and_writes_nothing(suite):
         import sys
 
         def test_imports():
-            heavy = {"pandas", "pyarrow", "jinja2", "numpy", "cuda", "cupy", "pynvml", "psutil", "rich"}
-            assert not heavy & sys.modules.keys()
+            heavy = "pandas pyarrow jinja2 numpy cuda cupy pynvml psutil rich".split()
+            assert not sys.modules.keys() & heavy
         """
     )
     assert suite.plain().status == 0

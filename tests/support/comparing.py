@@ -31,7 +31,7 @@ def last_failed(suite):
 
 
 def observe(suite, run, *args):
-    """Run `suite.plain` or `suite.run` on a clean cache. Returns the result, and what must agree."""
+    """Run `suite.plain` or `suite.run` on a clean cache. Gives the result and what must agree."""
     shutil.rmtree(suite.path / ".pytest_cache", ignore_errors=True)
     xml = suite.path.parent / "junit.xml"
     xml.unlink(missing_ok=True)
