@@ -8,6 +8,7 @@ from gpu_suite_reports.rows import FINDINGS, Results, Row
 from gpu_suite_reports.text import clean, cut, first_line, listing, name, plural
 
 LONGEST_COMMAND = 16_000
+LONGEST_TITLE = 100
 BRIEF_CHARACTERS = 3_000_000
 _MEANINGS = {
     "victim": "Passes alone, fails after other tests.",
@@ -62,7 +63,9 @@ def _title(entry: Row) -> tuple[str, tuple[str, ...]]:
         return f"{lead} with {error['kind']} {'at' if error.get('witness') else 'in'}", (
             error["kernel"],
         )
-    message = first_line(error.get("message") or "", 120)
+    message = first_line(error.get("message") or "", 400)
+    if len(message) > LONGEST_TITLE:  # the finding below the title has the rest
+        message = message[:LONGEST_TITLE].rstrip() + "…"
     return (f"{lead} with", (message,)) if message else (lead, ())
 
 

@@ -103,6 +103,14 @@ class Results:
     def quarantined(self) -> int:
         return sum("quarantined" in entry for entry in self.findings)
 
+    @property
+    def not_run(self) -> list[Row]:
+        """States and probes that did not run, joined where they share their reason."""
+        reasons: dict[str, dict[str, None]] = {}
+        for each in self.run.get("not_run", []):
+            reasons.setdefault(each["reason"], {})[each["what"]] = None
+        return [{"what": ", ".join(what), "reason": why} for why, what in reasons.items()]
+
 
 def _with_unjudged(tests: pd.DataFrame, executions: pd.DataFrame) -> pd.DataFrame:
     """A killed run has executions of tests that got no verdict. What they showed still counts."""

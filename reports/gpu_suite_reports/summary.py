@@ -30,7 +30,7 @@ def render_summary(frames: Frames, run_id: str, comparison: Comparison | None = 
     parts += _section("Regressions", regressions.listed(comparison), _regression)
     parts += _section("Fixed", against.get("fixes", []), _regression)
     parts += _section("Changed since the baseline", against.get("environment", []), _change)
-    parts += _section("Not run", run.get("not_run", []), _not_run)
+    parts += _section("Not run", results.not_run, _not_run)
     return "\n".join(parts) + "\n"
 
 

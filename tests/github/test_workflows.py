@@ -24,7 +24,7 @@ SUITE = """
 import os
 def test_first(): pass
 def test_second(): pass
-def test_broken(): assert "BREAK" not in os.environ
+def test_broken(): print("::error::forged"); assert not os.getenv("BREAK")
 """
 
 
@@ -152,7 +152,10 @@ def test_the_action_annotates_summarises_and_expands_nothing(runner):
     inputs["args"] += " -k 'not second' -o 'junit_suite_name=$(touch ran) `touch ran`'"
     done = runner.action(**inputs)
     assert done.returncode == 1, done.stdout
-    assert re.search(r"^::error file=suites/operators/test_ops.py,line=5,", done.stdout, re.M)
+    obeyed = re.sub(r"(?ms)^::stop-commands::(\w+)$.*?^::\1::$", "", done.stdout)
+    (command,) = re.findall(r"(?m)^\s*::.*", obeyed)
+    assert command.startswith("::error file=suites/operators/test_ops.py,line=5,")
+    assert "::error::forged" in done.stdout
     assert "1 finding in 2 tests" in runner.summary.read_text()
     results = Path(done.outputs["results"])
     assert {path.name for path in results.iterdir()} == {"report.html", "result.json", "junit.xml"}

@@ -25,14 +25,14 @@ def slower(nodeid, confirmed=True):
 
 
 def test_the_summary_tells_cause_command_regression_and_what_was_not_run(saved):
-    not_run = [{"what": "other-device", "reason": "needs 2 GPUs"}]
+    not_run = [{"what": what, "reason": "needs a GPU"} for what in ("blocking", "few-sms")]
     run = saved([sample.victim(), sample.entry("a.py::b")], not_run=not_run)
     summary = render_summary(*run, {"regressions": [slower("a.py::b")]})
     assert summary.startswith("## gpu-suite: 1 finding and 1 regression in 2 tests\n")
     assert f"### Broken by `{CULPRIT}` (victim)" in summary
     assert f"```sh\n{sample.victim()['reproduce']}\n```" in summary
     assert "- `a.py::b`: `time: 10 ms → 15 ms (+50%)`" in summary
-    assert "- `other-device`: `needs 2 GPUs`" in summary
+    assert "- `blocking, few-sms`: `needs a GPU`" in summary
 
 
 def test_an_annotation_points_at_the_failing_line(saved):

@@ -1,6 +1,6 @@
 """The page of a run, in a browser."""
 
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 import pytest
 from playwright.sync_api import expect
@@ -52,7 +52,7 @@ def test_a_filter_and_its_order_survive_being_sent_as_a_link(page, visitor, site
     assert seen[0] == SLOWER
     assert set(seen) == {SLOWER, *(nodeid for nodeid in sample.HEALTHY if "[4" in nodeid)}
 
-    page = visitor.open(site / "run.html", "#" + urlsplit(page.url).fragment)
+    page = visitor.open(site / "run.html", page.evaluate("location.hash"))
     assert listed(page) == seen
     expect(page.get_by_label("Search tests")).to_have_value("NORM [4")
     expect(page.get_by_label("Search tests")).to_be_in_viewport()
@@ -100,7 +100,7 @@ def test_the_keyboard_is_enough(page):
     page.keyboard.press("Escape")
     expect(page.get_by_role("dialog")).to_be_hidden()
     expect(row).to_be_focused()
-    assert page.url.endswith("#q=plan_cache")
+    assert page.evaluate("location.hash") == "#q=plan_cache"
 
     page.locator("#memory .plot").first.press("Home")
     page.keyboard.press("ArrowRight")

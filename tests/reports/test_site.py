@@ -1,7 +1,7 @@
 """The nightly site, in a browser."""
 
 import re
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 import pytest
 from playwright.sync_api import expect
@@ -73,7 +73,7 @@ def test_the_grid_has_the_troubled_on_top_and_its_filters_can_be_sent(page, visi
     page.get_by_label("Which tests").select_option("troubled")
     assert set(names.all_inner_texts()) == {DIRTY, VICTIM, BROKEN, FIXED, FLAKY, SLOWER, LEAKY}
     page.get_by_label("Search tests").fill("fft")
-    page = visitor.open(site / "index.html", "#" + urlsplit(page.url).fragment)
+    page = visitor.open(site / "index.html", page.evaluate("location.hash"))
     expect(names).to_have_text([LEAKY])
 
 
