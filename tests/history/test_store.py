@@ -17,7 +17,7 @@ import gpu_suite
 from gpu_suite.errors import BadInput
 from gpu_suite.history.store import FORMAT, Store
 from support import sample_runs as sample
-from support.nights import contents, ran
+from support.nights import contents, ran, used
 from support.scripts import run_script
 
 WRITER = """
@@ -84,6 +84,11 @@ def test_any_text_can_be_stored(nights):
     frames, shown = nights.load(), "nul\0 \\udcff \\ud800 \U0001f600 \x1b[31m"
     assert (frames.tests["nodeid"][0], frames.tests["notes"][0]) == (shown, [shown])
     assert frames.runs["branch"][0] == shown
+
+
+def test_a_seed_too_large_for_a_column_costs_no_run(nights):
+    nights.add(seed=10**30)
+    assert nights.load().runs["seed"].isna().tolist() == [True]
 
 
 def test_load_reads_only_what_is_asked_for(nights):
@@ -233,6 +238,27 @@ def test_a_damaged_file_is_named_and_its_run_skipped(nights, command, name, dama
     assert (status, answer["baseline"]) == (0, [first])
     assert str(path) in err
     assert command("compare", middle, "--store", nights.path)[0] == 2
+
+
+def test_no_odd_value_in_a_record_or_a_journal_ends_in_a_traceback(nights, command):
+    def places(value):
+        for key in list(value) if isinstance(value, dict) else range(len(value)):
+            yield value, key
+            if isinstance(value[key], dict | list):
+                yield from places(value[key])
+
+    pick = random.Random(0)
+    nights.add(ran("a"))
+    run = sample.run_record(1, shard="1/2", suite_size=1, not_run=[{"what": "a", "reason": "b"}])
+    for number in range(40):
+        lines = [["run", run], ["executions", used("a")], ["tests", sample.entry("a", "failed")]]
+        lines = json.loads(json.dumps(lines))
+        holder, key = pick.choice(list(places(lines)))
+        holder[key] = pick.choice([None, "", "n/a", -1, 1.5, 2**70, True, [], {}, [None], {"a": 1}])
+        nights.store.add_journal(run["id"], "".join(f"{json.dumps(x)}\n" for x in lines).encode())
+        assert command("compare", "--store", nights.path)[0] in (0, 1), lines
+        assert command("merge", nights.path, "--store", f"copy{number}")[0] in (0, 1), lines
+        assert len(nights.load(warn=False).runs) in (1, 2)
 
 
 @pytest.mark.parametrize(

@@ -143,6 +143,8 @@ def read_rows(path: Path) -> Rows:
         for line in file:
             if line.endswith(b"\n"):
                 kind, row = json.loads(line)
+                if not isinstance(row["nodeid"], str):
+                    raise ValueError("a row has no test id")
                 rows[kind].append(row)
     rows["tests"] = list({entry["nodeid"]: entry for entry in rows["tests"]}.values())
     return rows

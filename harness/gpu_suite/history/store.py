@@ -26,6 +26,12 @@ _MARKER = "store.json"
 _OWN_NAMES = {_MARKER, ".gitignore", "runs", "journals", "report.html"}
 _RUN_ID = re.compile(r"\w[\w.+:-]*")
 _RECORD_TYPES = get_type_hints(Run)
+_NEEDED_KEYS = {
+    "devices": ("name",),
+    "not_run": ("what", "reason"),
+    "shards": ("id", "shard"),
+    "cost": ("executions", "processes", "seconds"),
+}
 
 
 class Damaged(Exception):
@@ -201,12 +207,14 @@ def _checked(record: Any, run_id: str) -> Run:
     for field, hint in _RECORD_TYPES.items():
         if not _fits(record.get(field), hint):
             raise ValueError(f"its {field!r} is not of the expected type")
+    for field, keys in _NEEDED_KEYS.items():
+        items = [] if (value := record.get(field)) is None else value
+        for item in [items] if isinstance(items, dict) else items:
+            if missing := [key for key in keys if item.get(key) is None]:
+                raise ValueError(f"its {field!r} lacks {missing[0]!r}")
     run = cast(Run, {**record, "id": run_id})
-    for read in (card_of, started_at, shard_of):
+    for read in (started_at, shard_of):
         read(run)  # so that it raises now, while the file can still be named
-    for field, keys in (("not_run", ("what", "reason")), ("shards", ("id", "shard"))):
-        if not all(each.get(key) is not None for each in record.get(field) or [] for key in keys):
-            raise ValueError(f"an item of its {field!r} lacks one of {keys}")
     return run
 
 
@@ -225,7 +233,7 @@ def _fits(value: Any, hint: Any) -> bool:
         )
     if origin is UnionType:
         return any(_fits(value, option) for option in arguments)
-    return origin is not None or isinstance(value, int | float if hint is float else hint)
+    return origin is not None or type(value) is hint or (hint is float and type(value) is int)
 
 
 def _names(folder: Path) -> list[str]:

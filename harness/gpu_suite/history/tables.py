@@ -78,6 +78,8 @@ def _array(column: str, kind: type, values: list[Any]) -> pa.Array:
         return pa.array(values, _SCALARS.get(kind, pa.string()), from_pandas=True)
     except UnicodeEncodeError:
         return pa.array([value and storable(value) for value in values], pa.string())
+    except OverflowError:  # such as a seed of thirty digits
+        return pa.array([v if v is None or abs(v) < 2**63 else None for v in values], pa.int64())
 
 
 def _nested(value: object) -> str | None:
