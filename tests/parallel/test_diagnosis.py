@@ -56,4 +56,5 @@ def test_a_neighbours_memory_is_no_pollution(suite):
     assert (entry["cause"], entry["error"]["kind"]) == ("neighbour", "out-of-memory")
     assert (entry["verdict"], entry["culprits"], entry["suspects"]) == ("flaky", [], [])
     assert result.verdicts["test_hog"] == "passed"
+    assert entry["reproduce"] == "pytest --gpu-suite --gpu-mode=sequence -n2"
     assert "use fewer workers for each card" in result.out

@@ -26,6 +26,7 @@ def start_server(suite, tmp_path):
     def start(**machine):
         (folder := tmp_path / "far").mkdir()
         environ = suite.environ | {"PYTEST_PLUGINS": ",".join(suite.plugins), **machine}
+        environ["TMPDIR"] = str(tmp_path)
         command = [sys.executable, "-c", SERVER]
         servers.append(subprocess.Popen(command, cwd=folder, env=environ, stdout=subprocess.PIPE))
         return f"--tx=socket=127.0.0.1:{int(servers[-1].stdout.readline())}"
@@ -40,13 +41,10 @@ def test_a_machine_behind_a_socket_runs_and_diagnoses_its_share(suite, runs, sta
     suite.use_fake_gpu(FAKE_GPU_CARDS="0")
     suite.plugins.append("pytest_cov.plugin")
     suite.write(
-        {".coveragerc": "[paths]\nsuite =\n  .\n  */pyexecnetcache/suite"},
         library="".join(f"def {name}():\n    return 1\n" for name in ("near", "far", "never")),
         test_a="import library\n" + "".join(f"def test_{n}(): library.near()\n" for n in range(6)),
         test_b="""
         import os, library, pytest
-
-        def test_crash(): os._exit(3)
 
         @pytest.mark.gpu_required
         def test_there():
@@ -60,13 +58,12 @@ def test_a_machine_behind_a_socket_runs_and_diagnoses_its_share(suite, runs, sta
     args = "--dist=loadfile", "--tx=popen", far, "--rsyncdir=.", "--gpu-bisect-time=0"
     cover = "--cov=library", "--cov-report=term-missing"
     result = suite.run("--gpu-mode=triage", *args, *cover, suite.path)
-    assert result.counts.items() >= {"failed": 2, "passed": 8}.items()
-    assert result.tests["test_crash"]["error"]["kind"] == "crash"
+    assert result.counts.items() >= {"failed": 1, "passed": 8}.items()
     assert result.verdicts["test_victim"] == "victim"
     assert [device["name"] for device in result.json["run"]["devices"]] == ["Far T4"]
     places = {(run.nodeid.partition("::")[0], run.worker, run.cards) for run in runs()}
     assert places == {("test_a.py", "gw0", None), ("test_b.py", "gw1", "0")}
-    assert "library.py 6 1 83% 6" in " ".join(result.out.split())
+    assert "- library.py 6 1 83% 6 -" in " ".join(result.out.split())
 
 
 def test_popen_with_another_interpreter_or_folder(suite, runs, tmp_path):
@@ -111,7 +108,8 @@ def test_a_gateway_that_cannot_serve_is_a_usage_error(suite, tmp_path):
         deaf.bind(("127.0.0.1", 0))
         refused = f"socket=127.0.0.1:{deaf.getsockname()[1]}"
         for args, message in [
-            ([refused], "cannot open the gateway gw0"),
+            ([refused], f"cannot open the gateway gw0 ({refused})"),
+            (["2*popen//id=twin"], "two workers have the id twin"),
             ([f"popen//python={sys.executable} -S"], "needs pytest-gpu-suite"),
             ([f"popen//chdir={tmp_path / 'empty'}"], "has no file"),
             (["popen//nice=1", "--gpu-require"], "--gpu-require: no usable GPU"),

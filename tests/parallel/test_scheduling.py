@@ -175,6 +175,13 @@ def test_the_first_failure_stops_every_worker(suite, hooks):
     assert "down gw0 None True" in result.out and "down gw1 None True" in result.out
 
 
+def test_a_run_without_a_sequence_still_has_each_workers_output(suite, hooks):
+    hooks("def pytest_testnodedown(node): print('down', node.workeroutput['exitstatus'])")
+    suite.write(test_a="def test_it(): pass")
+    result = suite.run("--gpu-mode=isolated", "-n1")
+    assert result.status == 0 and "down 0" in result.out
+
+
 def test_each_is_refused_with_the_reason(suite):
     suite.write(test_a="def test_it(): pass")
     result = suite.run("-n2", "--dist=each")

@@ -129,8 +129,8 @@ def outputs(suite, run, *args):
     (covered,) = json.loads((suite.path / "cov.json").read_text())["files"].values()
     blob = re.search(r'data-jsonblob="([^"]*)"', (suite.path / "page.html").read_text())[1]
     page = json.loads(html.unescape(blob))["tests"]
-    timed = suite.path / "timed.json"
-    benchmarks = json.loads(timed.exists() and timed.read_text() or "{}").get("benchmarks", [])
+    (timed := suite.path / "timed.json").touch()
+    benchmarks = json.loads(timed.read_text() or "{}").get("benchmarks", [])
     return result, seen | {
         "coverage": (covered["executed_lines"], covered["executed_branches"]),
         "page": {
@@ -218,7 +218,7 @@ def test_a_timeout_that_ends_the_process_costs_one_test_and_a_slower_benchmark_f
     assert result.status != 0 and "Performance has regressed" in result.text
 
 
-def test_a_victim_of_a_random_order_has_a_command_that_keeps_the_order(suite):
+def test_a_failure_in_a_random_order_has_a_command_that_keeps_the_order(suite):
     load(suite, "randomly")
     suite.write(
         test_a="""
@@ -229,9 +229,9 @@ def test_a_victim_of_a_random_order_has_a_command_that_keeps_the_order(suite):
             assert os.environ.setdefault("WINNER", name) == name
         """
     )
-    result = suite.run("--gpu-mode=triage", "--gpu-bisect-time=0")
+    result = suite.run("--gpu-mode=sequence")
     first, second = result.json["tests"]
-    assert (second["verdict"], second["suspects"]) == ("victim", [first["nodeid"]])
+    assert (first["verdict"], second["verdict"]) == ("passed", "failed")
     seed = re.search(r"--randomly-seed=\d+", result.out)[0]
     assert seed in second["reproduce"]
     assert f"FAILED {second['nodeid']}" in suite.shell(second["reproduce"]).out

@@ -101,6 +101,18 @@ def that_matter(config: pytest.Config) -> list[str]:
     return options
 
 
+def of_the_sequence(config: pytest.Config) -> list[str]:
+    """The run's own arguments, less those for its outputs and its later phases."""
+    given = parse(config, [os.fspath(word) for word in config.invocation_params.args])
+    return [
+        word
+        for dest, words in given
+        if dest in ("gpu_order", "gpu_shard", "randomly_seed")
+        or not (dest in _COSMETIC or dest.startswith(_COSMETIC_FAMILIES))
+        for word in words
+    ]
+
+
 def selection(config: pytest.Config) -> str:
     """Paths and filters, as text that is equal for runs that mean the same tests."""
     words = list(config.args) if config.args_source.name == "ARGS" else []

@@ -39,6 +39,11 @@ class Subject:
     def test(self) -> Test:
         return self.turn.test
 
+    def squeezed(self, seats: Sequence[Seat]) -> bool:
+        """Whether it ran out of memory on a card that other xdist workers were using."""
+        kind, seat = self.failure.error["kind"], self.turn.stretch.seat
+        return not self.brittle and kind == "out-of-memory" and seat.has_neighbour(seats)
+
     def shows(self, execution: Execution | None, steps: Steps) -> bool:
         if execution is None or not execution.ran or execution.outcome == "skipped":
             return False

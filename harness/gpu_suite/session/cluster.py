@@ -3,6 +3,8 @@
 import os
 import threading
 from collections.abc import Generator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -22,14 +24,23 @@ from gpu_suite.session.settings import Settings
 from gpu_suite.session.suite import Test
 from gpu_suite.session.venue import Venue, without_ourselves
 from gpu_suite.trials.matching import relative
-from gpu_suite.trials.model import Origin, WorkerError
-from gpu_suite.trials.remote import Gateway
+from gpu_suite.trials.model import Execution, Origin, Ref, Trial, WorkerError
+from gpu_suite.trials.remote import Gateway, name_of
 from gpu_suite.trials.runner import Runner
 
 
 def _is_local(spec: Any) -> bool:
     special = spec.python or spec.chdir or spec.via or spec.nice or spec.dont_write_bytecode
     return bool(spec.popen) and not special
+
+
+class _NoTests:
+    def executed(self, execution: Execution) -> None: ...
+
+    def printed(self, stream: str, data: bytes) -> None: ...
+
+    def more(self) -> Sequence[Ref]:
+        return ()
 
 
 class Cluster(Venue):
@@ -39,6 +50,7 @@ class Cluster(Venue):
         self._runners: dict[frozenset[tuple[str, str]], tuple[Host, Inventory]] = {}
         self._gateways: dict[Gateway, str] = {}  # and where each has the suite
         self._nodes: list[Node] = []  # those that are up
+        self._unused: Sequence[Seat] = ()  # in the test loop, until a sequence starts
         config.pluginmanager.register(self)
         config.add_cleanup(self._take_down)  # if the run never gets as far as its tests
         super().__init__(config, settings, origin)
@@ -57,6 +69,9 @@ class Cluster(Venue):
             root for root in manager.roots if root in {Path(p).resolve() for p in synced}
         ]
         config.hook.pytest_xdist_setupnodes(config=config, specs=manager.specs)
+        names = [spec.id for spec in manager.specs]
+        if twice := next((name for name in names if names.count(name) > 1), None):
+            raise BadInput(f"--tx: two workers have the id {twice}")
         seats = []
         for lane, spec in enumerate(manager.specs):
             seat, gateway = (self._here if _is_local(spec) else self._there)(spec, origin)
@@ -106,7 +121,7 @@ class Cluster(Venue):
             *(WorkerError, execnet.HostNotFound, execnet.RemoteError),
         ) as error:
             problem = f"{type(error).__name__}: {error}"
-            raise BadInput(f"cannot open the gateway {spec.id} ({spec}): {problem}") from None
+            raise BadInput(f"cannot open the gateway {name_of(spec)}: {problem}") from None
 
     def _far_origin(self, host: Gateway, spec: Any, origin: Origin) -> Origin:
         """Find the folder there that matches the one where pytest was started."""
@@ -153,6 +168,7 @@ class Cluster(Venue):
 
     def run_sequence(self, sequencer: Sequencer, tests: Sequence[Test]) -> None:
         """Tests that need more cards than every worker has come last, on sets of cards."""
+        self._unused = ()
         least = min(len(seat.cards) for seat in self.seats)
         most = max(len(seat.machine.cards) for seat in self.seats)
         demanding = [test for test in tests if least < test.cards <= most]
@@ -172,19 +188,43 @@ class Cluster(Venue):
             job.feed = scheduling.Lane(dispatcher, seat.node)
         sequencer.run(jobs)
 
+    def _hold_empty_sessions(self) -> None:
+        """Hooks expect each worker's output, also from a run that had no sequence."""
+
+        def hold(seat: Seat) -> None:
+            trial = seat.placed(self._opening or Trial((), imports=(), start="plain"))
+            with suppress(WorkerError):
+                result = seat.host.run(trial, _NoTests(), cancel, open_ended=True)
+                seat.node.outputs += result.workeroutputs
+
+        seats, self._unused = self._unused, ()
+        cancel = threading.Event()
+        with ThreadPoolExecutor(len(seats) or 1) as pool:
+            try:
+                list(pool.map(hold, seats))
+            finally:
+                cancel.set()  # on Ctrl-C
+
+    def rest(self) -> None:
+        self._hold_empty_sessions()
+        super().rest()
+
     def close(self) -> None:
         try:
-            super().close()
+            self._hold_empty_sessions()
         finally:
+            super().close()
             if self._manager is not None:
                 self._manager.teardown_nodes()
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtestloop(self) -> Generator[None, object, object]:
         """After the results are safe, and before pytest-cov adds up what the workers sent."""
+        self._unused = self.seats
         try:
             return (yield)
         finally:
+            self.close()
             self._take_down()
 
     def _take_down(self) -> None:

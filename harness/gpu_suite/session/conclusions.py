@@ -59,6 +59,7 @@ def of_order(
     command = commands.showing([test] if brittle else [*tests, test], shown.failure, () if brittle else files)
     entry = decide(test, verdict, shown, evidence={"with": after, "without": alone}, reproduce=command)
     opening = "Fails alone. Passes after" if brittle else "Passes alone. Fails after"
+    eased = subject.squeezed(lab.seats) and after["runs"] and not after["failed"]
     varied = len({turn.execution.failed for turn in test.turns}) > 1
     if found.answer is Answer.CONFIRMED:
         entry.update({"culprits": names, "confirmed": True, "cause": "tests" if tests else "import"})
@@ -71,7 +72,7 @@ def of_order(
         entry["reproduce"] = commands.showing([test], shown.failure)
     elif found.answer is Answer.ORDER:
         entry["summary"] = f"{opening} other tests; no culprit is confirmed."
-    elif not brittle and (found.answer is Answer.VANISHED or varied or not found.steps):
+    elif not brittle and (found.answer is Answer.VANISHED or varied or eased or not found.steps):
         _vanished(lab, commands, subject, after, alone)
     elif brittle and found.answer in (Answer.VANISHED, Answer.OUTSIDE):
         entry["verdict"] = "unresolved"
@@ -103,8 +104,8 @@ def _vanished(lab: Lab, commands: Commands, subject: Subject, after: Tally, alon
     test.entry.update({"verdict": "flaky", "evidence": {"suite": suite, "alone": alone}})
     test.entry["reproduce"] = commands.up_to(subject.turn, _REPEATS)
     if len(lab.seats) > 1 and not after["failed"]:
-        if subject.failure.error["kind"] == "out-of-memory" and seat.has_neighbour(lab.seats):
-            test.entry["cause"] = "neighbour"
+        if subject.squeezed(lab.seats):
+            test.entry.update({"cause": "neighbour", "reproduce": commands.whole_run()})
             summary = (
                 "Ran out of memory beside other xdist workers. Its own worker's order passes with "
                 "the card to itself, so this is no pollution: use fewer workers for each card."

@@ -23,6 +23,7 @@ _SECOND_OPINIONS = 4
 _RATE_RUNS = 12
 _BRIEF_SECONDS = 8  # a longer test is not repeated merely to be surer that it fails
 _STATE_PATIENCE = 6
+_SQUEEZED_PATIENCE = 3  # what a worker's own tests keep hardly varies from one replay to the next
 _LEAST_COST = 0.001  # seconds that pytest spends on the quickest test
 
 
@@ -142,6 +143,7 @@ class Detective:
                 if turn.test.ref.path in file_step
             },
             width=width,
+            patience=_SQUEEZED_PATIENCE if subject.squeezed(self._lab.seats) else Case.patience,
             search=self._time_left > 0,
             thorough=self._few,
         )

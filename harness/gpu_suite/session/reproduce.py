@@ -175,6 +175,11 @@ class Commands:
         victim.note("The reproduce command did not show the failure when it was run to check it.")
         return command
 
+    def whole_run(self) -> str:
+        """The sequence on all its xdist workers, for a failure that takes a neighbour."""
+        words = ["--gpu-suite", "--gpu-mode=sequence", *arguments.of_the_sequence(self._config)]
+        return shlex.join([*self._program, *words])
+
     def resume(self, tests: Sequence[Test]) -> str:
         """The command that takes up the search from these suspects."""
         words = ["gpu-suite", "bisect", tests[-1].nodeid, "--order", self._order_file(tests)]

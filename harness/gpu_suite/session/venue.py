@@ -63,6 +63,7 @@ class Venue:
         self.settings = settings
         self.hosts: list[Host] = []
         self.seats: list[Seat] = []
+        self._opening: Trial | None = None  # what the workers that were sent ahead are ready for
         try:
             self._open(config, origin)
         except BaseException:
@@ -76,9 +77,9 @@ class Venue:
 
     def start_collecting(self) -> None:
         """The sequence's workers collect while the main process does."""
+        self._opening = Trial((), start="plain", live=True, trace=self.settings.trace)
         for seat in self.seats:
-            trial = Trial((), start="plain", live=True, trace=self.settings.trace)
-            seat.host.send_ahead(seat.placed(trial))
+            seat.host.send_ahead(seat.placed(self._opening))
 
     def collected(self, items: Sequence[pytest.Item]) -> None:
         """The main process has collected. Raises BadInput if these tests cannot run here."""

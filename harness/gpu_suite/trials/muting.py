@@ -101,7 +101,16 @@ def save_coverage(config: pytest.Config) -> None:
             controller.cov.save()
             if (output := getattr(config, "workeroutput", None)) is not None:
                 output["cov_worker_node_id"] = controller.nodeid
-                if not controller.is_collocated:  # that file is out of the main process's reach
-                    data = controller.cov.get_data()
-                    output.update(cov_worker_path=controller.topdir, cov_worker_data=data.dumps())
-                    data.erase()
+                if not controller.is_collocated:
+                    home = vars(config)["workerinput"]["cov_master_topdir"]
+                    output["cov_worker_data"] = _sent_home(controller, home)
+                    output["cov_worker_path"] = home
+
+
+def _sent_home(controller: Any, home: str) -> bytes:
+    """The main process cannot reach this one's file, and knows the sources by other paths."""
+    own = controller.cov.get_data()
+    moved = type(own)(no_disk=True)
+    moved.update(own, map_path=lambda path: path.replace(controller.topdir, home, 1))
+    own.erase()
+    return bytes(moved.dumps())

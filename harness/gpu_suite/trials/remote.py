@@ -65,13 +65,16 @@ def _read(data: bytes) -> Any:
     return _Reader(io.BytesIO(data)).load()
 
 
+def name_of(spec: execnet.XSpec) -> str:
+    """A gateway's id, and its specification as the user wrote it."""
+    return f"{spec.id} ({str(spec).removeprefix('execmodel=main_thread_only//')})"
+
+
 class Gateway:
     """A host on the far side of one of xdist's gateways."""
 
     def __init__(self, gateway: execnet.Gateway) -> None:
-        self.name = (
-            f"{gateway.id} ({str(gateway.spec).removeprefix('execmodel=main_thread_only//')})"
-        )
+        self.name = name_of(gateway.spec)
         self._calling = threading.Lock()
         self._channel = gateway.remote_exec(_BOOT)
         theirs, folder = self._channel.receive()
