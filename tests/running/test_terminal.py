@@ -125,4 +125,5 @@ def test_installed_but_off_imports_nothing_heavy_and_writes_nothing(suite):
     )
     assert suite.plain().status == 0
     assert not (suite.path / ".gpu-suite").exists()
+    suite.environ |= {"PYTHONWARNINGS": "error", "PYTHONWARNDEFAULTENCODING": "1"}
     assert suite.run().status == 0  # nor does a worker, where a test could notice

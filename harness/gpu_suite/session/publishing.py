@@ -50,7 +50,7 @@ def _check_writable(path: Path, option: str) -> None:
             path.touch()
             path.unlink()
         elif not path.is_fifo():
-            path.open("a").close()
+            path.open("ab").close()
     except OSError as error:
         raise BadInput(f"{option}: cannot write {path}: {error.strerror}") from None
 
@@ -171,6 +171,9 @@ class Publisher:
         outcome.fails = any(
             entry["verdict"] in settings.fail_on and "quarantined" not in entry for entry in entries
         )
+        objects = any(not isinstance(each, str) for each in self._config.invocation_params.plugins or ())
+        if objects and any(entry["verdict"] in FINDINGS for entry in entries):
+            outcome.remarks.append("Plugin objects given to pytest.main() do not reach workers: use -p.")
         outcome.fails |= lab.spoiled and "failed" in settings.fail_on
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the user's `-W error` is for the user's code

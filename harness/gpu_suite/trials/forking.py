@@ -20,7 +20,7 @@ from gpu_suite.watch import audit
 _TASKS = "/proc/self/task"
 _DESCRIPTORS = "/proc/self/fd"
 # Threads that a child does without: jemalloc's (in pyarrow) and rerunfailures' idle listener.
-_HARMLESS_THREAD_NAMES = ("jemalloc_bg_thd",)
+_HARMLESS_THREAD_NAMES = (b"jemalloc_bg_thd",)
 _HARMLESS_THREAD_MODULES = ("pytest_rerunfailures",)
 
 
@@ -65,7 +65,7 @@ def _threads() -> set[int]:
     }
     found = set()
     for task in os.listdir(_TASKS):
-        with suppress(OSError), open(f"{_TASKS}/{task}/comm") as name:
+        with suppress(OSError), open(f"{_TASKS}/{task}/comm", "rb") as name:
             if name.read().strip() not in _HARMLESS_THREAD_NAMES:
                 found.add(int(task))
     return found - harmless - {threading.get_native_id()}
@@ -81,9 +81,9 @@ def _open_files() -> dict[tuple[int, int], str]:
     return files
 
 
-def _shared_memory() -> set[str]:
-    with open("/proc/self/maps", errors="replace") as maps:
-        return {line for line in maps if " rw-s " in line}
+def _shared_memory() -> set[bytes]:
+    with open("/proc/self/maps", "rb") as maps:
+        return {line for line in maps if b" rw-s " in line}
 
 
 def _has_children() -> bool:
