@@ -49,13 +49,14 @@ def _memory(pid: int) -> int:
 def measure(
     command: Sequence[str],
     folder: Path,
-    plugins: str = "",
+    plugins: str | None = "",
     status: int = 0,
     memory: bool = False,
 ) -> Measured:
-    """Only `plugins` are loaded, so that no side pays for what else is installed."""
+    """Only `plugins` are loaded, so that no side pays for what else is installed. None: all."""
     environ = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
-    environ |= {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_PLUGINS": plugins}
+    if plugins is not None:
+        environ |= {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_PLUGINS": plugins}
     environ["PATH"] = os.path.dirname(command[0]) + os.pathsep + environ["PATH"]
     with tempfile.TemporaryFile("w+") as log:
         started, peak = time.perf_counter(), 0
@@ -71,11 +72,11 @@ def measure(
     return Measured(seconds, output, peak)
 
 
-def ours(folder: Path, *options: str, python: str = sys.executable, **how: int) -> Measured:
+def ours(folder: Path, *options: str, python: str = sys.executable, **how) -> Measured:
     """With a store of its own each time, so that no run times another's slow tests again."""
     with tempfile.TemporaryDirectory() as store:
         command = [python, *PYTEST[1:], "--gpu-suite", f"--gpu-store={store}", *options]
-        return measure(command, folder, "gpu_suite.plugin", **how)
+        return measure(command, folder, **{"plugins": "gpu_suite.plugin"} | how)
 
 
 def medians(rounds: int, *sides) -> list[float]:

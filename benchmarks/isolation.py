@@ -1,4 +1,7 @@
-"""Isolating CuPy tests whose conftest starts CUDA, beside the least that it could cost."""
+"""Isolating CuPy tests whose conftest starts CUDA, beside the least that it could cost.
+
+Both pytests load every plugin that is installed, as they would for a user.
+"""
 
 import sys
 
@@ -33,11 +36,11 @@ def main() -> None:
     table()
     with suite(files) as folder:
         measure([*PYTEST, "test_0000.py"], folder)  # compiles the kernels
-        own = ours(folder, "--gpu-mode=isolated", f"--gpu-jobs={JOBS}").seconds
+        own = ours(folder, "--gpu-mode=isolated", f"--gpu-jobs={JOBS}", plugins=None).seconds
         bare = measure([sys.executable, "bare.py", str(tests)], folder).seconds
         case = f"{tests} CuPy tests, `isolated`, {JOBS} jobs"
         row(case, "1.25 x a bare fork loop", f"{own:.1f} s, {own / bare:.2f} x", f"{bare:.1f} s")
-        one = [measure([*PYTEST, f"test_{n:04}.py::test[0]"], folder) for n in range(SAMPLE)]
+        one = [measure([*PYTEST, f"test_{n:04}.py::test[0]"], folder, None) for n in range(SAMPLE)]
         each = sum(run.seconds for run in one) / SAMPLE * tests
         target = "10 x faster than a pytest for each"
         row(case, target, f"{each / own:.1f} x", f"{each:.0f} s, from {SAMPLE} of them")

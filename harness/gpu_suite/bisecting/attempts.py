@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shutil
-import signal
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -19,6 +18,7 @@ from gpu_suite.bisecting.narrowing import Attempt, Fault
 from gpu_suite.bisecting.worktree import Repository, Worktree, environment
 from gpu_suite.errors import BadInput
 from gpu_suite.records import Error
+from gpu_suite.trials.guardian import kill_group
 
 _PACKAGE = re.compile(r"((?:(?:src|python|lib)/)?(\w+))/__init__\.py")
 _EXCEPTION = re.compile(r"[\w.]+(?=:|$)")
@@ -191,8 +191,8 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
         with suppress(subprocess.TimeoutExpired):
             process.wait(_GRACE_SECONDS)
     finally:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
+        kill_group(process.pid)
+        process.kill()
         process.wait()
 
 

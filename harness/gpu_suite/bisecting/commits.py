@@ -17,6 +17,8 @@ from gpu_suite.bisecting.worktree import Repository, Worktree
 from gpu_suite.errors import BadInput
 from gpu_suite.records import Error
 
+_ENDINGS = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")]
+
 
 @dataclass(frozen=True)
 class CommitSearch:
@@ -131,14 +133,14 @@ def _caveats(
 @contextmanager
 def _workplace(repository: Repository) -> Iterator[tuple[Worktree, Path]]:
     """A worktree's place and a scratch folder. A second Ctrl-C does not stop their removal."""
-    with _handling([signal.SIGTERM, signal.SIGHUP], signal.default_int_handler):
+    with _handling(_ENDINGS, signal.default_int_handler):
         scratch = Path(tempfile.mkdtemp(prefix="gpu-suite-bisect-")).resolve()
         # Under its own name, because a repository can itself be a package.
         worktree = Worktree(repository, scratch / "worktree" / repository.top.name)
         try:
             yield worktree, scratch
         finally:
-            with _handling([signal.SIGINT, signal.SIGTERM, signal.SIGHUP], signal.SIG_IGN):
+            with _handling([signal.SIGINT, *_ENDINGS], signal.SIG_IGN):
                 worktree.remove()
                 shutil.rmtree(scratch, ignore_errors=True)
 

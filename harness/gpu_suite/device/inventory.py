@@ -215,7 +215,9 @@ def unusable_reason() -> str | None:
     try:
         # -P: a folder named `cuda` in the project must not hide the bindings.
         command = [sys.executable, "-P", "-c", _CREATE_CONTEXT]
-        done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=60)
+        done = subprocess.run(
+            command, capture_output=True, encoding="utf-8", errors="replace", timeout=60
+        )
     except subprocess.TimeoutExpired:
         return "creating a CUDA context took more than a minute"
     if done.returncode == 0:

@@ -25,7 +25,11 @@ def demangle(symbols: Iterable[str]) -> dict[str, str]:
     if refused and (tool := shutil.which("c++filt")):
         text = "".join(names[symbol] + "\n" for symbol in refused)
         lines = subprocess.run(
-            [tool, "--no-recurse-limit"], input=text, capture_output=True, text=True, check=False
+            [tool, "--no-recurse-limit"],
+            input=text,
+            capture_output=True,
+            encoding="utf-8",
+            check=False,
         ).stdout.splitlines()
         if len(lines) == len(refused):
             names.update(zip(refused, lines, strict=True))

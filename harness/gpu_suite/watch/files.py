@@ -13,6 +13,7 @@ from gpu_suite.records import Change
 from gpu_suite.watch import audit
 from gpu_suite.watch.ownership import is_installed
 
+_DIRECTORY = getattr(os, "O_DIRECTORY", 0)
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 # Event -> for each path that it alters, the positions of the path and of its folder's descriptor.
 _ALTERED: dict[str, tuple[tuple[int, int | None], ...]] = {
@@ -86,7 +87,7 @@ class Files:
         name, _, flags = arguments
         if flags & _WRITING:
             self._touch(self._locate(name))
-        if self._deep and not flags & (os.O_WRONLY | os.O_TRUNC | os.O_DIRECTORY):
+        if self._deep and not flags & (os.O_WRONLY | os.O_TRUNC | _DIRECTORY):
             self._note_read(self._locate(name))
 
     def _altered(self, event: str, arguments: tuple[Any, ...]) -> None:
@@ -111,7 +112,7 @@ class Files:
         if type(name) is int:
             return None
         path = fsdecode(name)
-        if not path.startswith("/"):
+        if not path.startswith(("/", "\\")) and path[1:3] not in (":\\", ":/"):
             path = f"{getcwd() if folder < 0 else readlink(f'/proc/self/fd/{folder}')}/{path}"
         elif path.startswith("/proc/"):
             return None

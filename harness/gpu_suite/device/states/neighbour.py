@@ -34,7 +34,7 @@ class BusyNeighbour(State):
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            text=True,
+            encoding="utf-8",
         ) as child:
             try:
                 assert child.stdout
