@@ -1,4 +1,7 @@
-"""Where a test's time or memory moved to a new level, and stayed there."""
+"""Where a test's time or memory moved to a new level, and stayed there.
+
+The ruptures package could stand in for ``_cuts`` alone, and would bring SciPy into every install.
+"""
 
 from collections.abc import Iterator
 from itertools import pairwise

@@ -94,7 +94,8 @@ class Times:
         runs = counts(earlier)
         deviation = medians(np.abs(earlier - medians(earlier)[:, None]))
         noise = _noise(deviation, np.maximum(runs, 1), REMEASURES)
-        return np.fmax(_MARGINS[np.minimum(runs, len(_MARGINS) - 1)], np.where(runs >= 5, noise, 0))
+        fixed: Floats = _MARGINS[np.minimum(runs, len(_MARGINS) - 1)]
+        return np.where((runs >= 5) & (noise > fixed), noise, fixed)
 
     @cached_property
     def suspected(self) -> Flags:
