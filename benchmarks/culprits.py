@@ -35,9 +35,15 @@ def main() -> None:
             assert result["tests"][-1]["culprits"] == [polluter], result["tests"][-1]
             executions = result["cost"]["executions"] - len(result["tests"])
             target = "about n, plus confirmation" if most > 2 else "at most 40"
-            row(f"Executions after the sequence, n = {tests:,}, {hint}", target, f"{executions:,}", "")
+            row(
+                f"Executions after the sequence, n = {tests:,}, {hint}",
+                target,
+                f"{executions:,}",
+                "",
+            )
             beside = ", ".join(
-                f"{name} {plain + seconds:.0f} s" for name, seconds in _peers(python, folder, polluter)
+                f"{name} {plain + seconds:.0f} s"
+                for name, seconds in _peers(python, folder, polluter)
             )
             measured = f"{own.seconds:.0f} s, {own.seconds / plain:.2f} x"
             beside = f"pytest {plain:.0f} s; with that run: {beside}"

@@ -146,7 +146,9 @@ def test_an_altered_fixture_whose_parameters_make_pytest_regroup_the_ids(suite):
 def test_a_brittle_test_and_the_one_it_needs(suite):
     suite.write(
         test_a=module(
-            "def test_setter(): hidden['x'] = 1", bystanders("between"), "def test_needy(): hidden['x']"
+            "def test_setter(): hidden['x'] = 1",
+            bystanders("between"),
+            "def test_needy(): hidden['x']",
         )
     )
     result = suite.run()
@@ -155,7 +157,9 @@ def test_a_brittle_test_and_the_one_it_needs(suite):
     assert suite.shell(entry["reproduce"]).counts == {"failed": 1}
 
 
-@pytest.mark.parametrize(("harm", "kind"), [("os.abort()", "crash"), ("time.sleep(600)", "timeout")])
+@pytest.mark.parametrize(
+    ("harm", "kind"), [("os.abort()", "crash"), ("time.sleep(600)", "timeout")]
+)
 def test_a_victim_that_raises_nothing(suite, harm, kind):
     suite.write(
         test_a=module(

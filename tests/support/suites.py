@@ -69,10 +69,16 @@ class Suite:
 
     def start(self, *words, **options):
         environ = self.environ | {"PYTEST_PLUGINS": ",".join(self.plugins)}
-        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        streams = {
+            "stdin": subprocess.DEVNULL,
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.PIPE,
+        }
         return subprocess.Popen(
             [sys.executable, "-P", "-m", *map(str, words)],
-            **{"cwd": self.path, "env": environ, "text": True, "errors": "replace"} | streams | options,
+            **{"cwd": self.path, "env": environ, "text": True, "errors": "replace"}
+            | streams
+            | options,
         )
 
     def finish(self, process, seconds=300):

@@ -101,12 +101,16 @@ class Director:
 
     def _find(self, campaign: Campaign) -> Test:
         items = [test.item for test in campaign.tests]
-        item = by_any_id(items, str(self._config.invocation_params.dir)).get(self.nodeid.removeprefix("./"))
+        item = by_any_id(items, str(self._config.invocation_params.dir)).get(
+            self.nodeid.removeprefix("./")
+        )
         if item is None:
             problem = unknown_id(self.nodeid, [item.nodeid for item in items])
             path = self.nodeid.partition("::")[0]
             unseen = Path(path).is_file() and path not in campaign.lab.files.rank
-            kind = OutsideTestpaths if unseen and self._config.args_source.name != "ARGS" else BadInput
+            kind = (
+                OutsideTestpaths if unseen and self._config.args_source.name != "ARGS" else BadInput
+            )
             raise kind("\n  ".join([problem, *self._uncollected[:5]]))
         self.nodeid = item.nodeid
         return campaign.tests[items.index(item)]
@@ -116,19 +120,27 @@ class Director:
         say = campaign.lab.progress.say
         if self._order is not None:
             order = read_order(self._order, test.nodeid, list(by_id))
-            listed, unknown, source = order.nodeids, order.unknown, f"{self._order} ({order.source})"
+            listed, unknown, source = (
+                order.nodeids,
+                order.unknown,
+                f"{self._order} ({order.source})",
+            )
             if order.note:
                 say(order.note)
         elif (stored := last_order(Store(campaign.lab.settings.store), test.nodeid)) is not None:
             listed = [nodeid for nodeid in stored if nodeid in by_id]
             unknown, source = [nodeid for nodeid in stored if nodeid not in by_id], "the last run"
         else:
-            listed = [nodeid for nodeid, other in by_id.items() if other is test or not other.isolated]
+            listed = [
+                nodeid for nodeid, other in by_id.items() if other is test or not other.isolated
+            ]
             unknown, source = [], "pytest"
         self.earlier = listed[: listed.index(test.nodeid)] if test.nodeid in listed else listed
         say(f"the order comes from {source}: {count(len(self.earlier), 'test')} before this one")
         if unknown:
-            test.note(f"{count(len(unknown), 'test')} of that order were not collected here, such as {unknown[0]}.")
+            test.note(
+                f"{count(len(unknown), 'test')} of that order were not collected here, such as {unknown[0]}."
+            )
         for problem in self._uncollected[:3]:
             test.note(problem)
         return [by_id[nodeid] for nodeid in self.earlier]
@@ -145,7 +157,12 @@ class Director:
         if before or not failed_alone or len(lab.files.rank) > 1:
             runs = self._provoke(campaign, [*before, test], 1 if failed_alone else _TRIES)
             tried.append(f"{count(runs, 'time')} after {count(len(before), 'test')}")
-        if not failed_alone and test.failing_turn is None and lab.settings.probes and lab.seats[0].card:
+        if (
+            not failed_alone
+            and test.failing_turn is None
+            and lab.settings.probes
+            and lab.seats[0].card
+        ):
             settings, lab.settings = lab.settings, replace(lab.settings, probes=False)
             runs = self._provoke(campaign, [*before, test], _TRIES_UNPROBED)
             tried.append(f"{count(runs, 'time')} more with --gpu-probes off")

@@ -105,7 +105,7 @@ class Narrowing:
         while self.failed < _FAILURES_AT_HEAD and self.runs < _MOST_AT_HEAD:
             fault, obstacle = self._attempt(self._bad)
             if fault and self._expected and not fault.repeats(self._expected):
-                fault, obstacle = None, f"a clean copy fails in another way ({fault.summary})"
+                obstacle, fault = f"a clean copy fails in another way ({fault.summary})", None
             if obstacle and not self.failed:
                 raise NotBad(f"HEAD cannot be tested: {obstacle}.")
             self._first = self._first or fault

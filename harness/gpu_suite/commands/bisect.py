@@ -106,7 +106,9 @@ def run(args: argparse.Namespace) -> int:
         if status == pytest.ExitCode.INTERRUPTED:
             raise KeyboardInterrupt
         print(director.printed.getvalue(), end="", file=sys.stderr)
-        raise BadInput(f"pytest could not run the test (exit code {status:d}), for the reason above")
+        raise BadInput(
+            f"pytest could not run the test (exit code {status:d}), for the reason above"
+        )
     found, interrupted = entry["verdict"] in FINDINGS, status == pytest.ExitCode.INTERRUPTED
     commits = CommitSearch()
     if args.good is not None and found and not interrupted:

@@ -42,7 +42,10 @@ class Search:
         """Two parts that take equally long."""
         times = list(accumulate(self._costs[step] for step in steps))
         middle = bisect_left(times, times[-1] / 2)
-        if middle + 1 < len(times) and times[middle] - times[-1] / 2 <= self._costs[steps[middle]] / 2:
+        if (
+            middle + 1 < len(times)
+            and times[middle] - times[-1] / 2 <= self._costs[steps[middle]] / 2
+        ):
             middle += 1
         middle = max(1, middle)
         return steps[:middle], steps[middle:]

@@ -41,7 +41,9 @@ def _expanded(words: Sequence[str], directory: str) -> Iterator[str]:
         try:
             if not word.startswith("@"):
                 raise OSError
-            with open(os.path.join(directory, word[1:]), errors="replace") as file:
+            with open(
+                os.path.join(directory, word[1:]), encoding="utf-8", errors="replace"
+            ) as file:
                 yield from _expanded(file.read().splitlines(), directory)
         except OSError:
             yield word
@@ -50,7 +52,7 @@ def _expanded(words: Sequence[str], directory: str) -> Iterator[str]:
 def parse(config: pytest.Config, given: Sequence[str]) -> list[Argument]:
     actions = _actions(config)
     words = list(_expanded(given, str(config.invocation_params.dir)))[::-1]
-    arguments = []
+    arguments: list[Argument] = []
     while words:
         word = words.pop()
         if word == "--":

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from gpu_suite.diagnosis.inquiry import ALONE, Count
 from gpu_suite.diagnosis.search import Steps
@@ -17,7 +18,7 @@ _HANG_SECONDS = 2.0  # on top of five times what the test takes when it does not
 def replay_limit(lab: Lab, test: Test) -> float | None:
     """Each replay of a hang lasts as long as its limit, so that has to be short."""
     turn, alone = test.failing_turn, test.alone
-    failure = turn.execution.failure if turn else alone and alone.failure
+    failure = turn.execution.failure if turn else alone.failure if alone else None
     healthy = [run.row.get("seconds") or 0 for run in test.executions if run.failure is None]
     if failure is None or failure.error["kind"] != "timeout" or not healthy:
         return lab.limit_for(test)
@@ -66,7 +67,7 @@ class _Bench:
         self._deadline = deadline
         self._width = width
 
-    def job(self, steps: Steps, **fields: object) -> Job:
+    def job(self, steps: Steps, **fields: Any) -> Job:
         raise NotImplementedError
 
     def _shows(self, steps: Steps, job: Job, result: TrialResult) -> bool:
@@ -98,7 +99,7 @@ class StateBench(_Bench):
         self._upset = upset
         self.shown: Execution | None = None  # its last failure alone
 
-    def job(self, steps: Steps, **fields: object) -> Job:
+    def job(self, steps: Steps, **fields: Any) -> Job:
         test, state, seat, first = self._upset
         if first.failure is not None and first.failure.error["kind"] == "timeout":
             fields["limit"] = self._lab.limit_for(test)  # or eight hangs would outlast the search
@@ -149,7 +150,7 @@ class OrderBench(_Bench):
     def imports(self, steps: Steps) -> list[str]:
         return [self.files[step] for step in steps if step < len(self.files)]
 
-    def job(self, steps: Steps, then: Sequence[Subject] = (), **fields: object) -> Job:
+    def job(self, steps: Steps, then: Sequence[Subject] = (), **fields: Any) -> Job:
         tests = [*self.tests(steps), *(subject.test for subject in then or [self.subject])]
         imports = self.imports(steps)
         whole = bool(imports) and len(imports) == len(self.files)

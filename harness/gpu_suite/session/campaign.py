@@ -51,7 +51,9 @@ class Campaign:
         self._budget = settings.time_budget  # what is left of it
         self._checked: dict[str, str] | None = None
         self._states = {
-            test: names for test in tests if (names := states.states_for(test, settings.states, known_states))
+            test: names
+            for test in tests
+            if (names := states.states_for(test, settings.states, known_states))
         }
 
     def run(self) -> None:
@@ -87,7 +89,9 @@ class Campaign:
         for number in range(1, settings.repeat + 1):
             name = "sequence" if settings.repeat == 1 else f"sequence {number} of {settings.repeat}"
             how = f" on {lanes} workers" if lanes > 1 else ""
-            self.lab.progress.begin(name, len(tests), how, counting=not streaming or bool(self._states))
+            self.lab.progress.begin(
+                name, len(tests), how, counting=not streaming or bool(self._states)
+            )
             self.venue.run_sequence(sequencer, tests)
             self.halt, self._failures = sequencer.halt, sequencer.failures
             if self.halt is not None:
@@ -120,7 +124,9 @@ class Campaign:
         self._isolate(needed, None)
         if optional and self.halt is None:
             started = time.monotonic()
-            self._isolate(self._longest_unchecked_first(optional), self._budget / (1 + bool(self._states)))
+            self._isolate(
+                self._longest_unchecked_first(optional), self._budget / (1 + bool(self._states))
+            )
             self._budget = max(0.0, self._budget - (time.monotonic() - started))
             if left := sum(test.alone is None for test in optional):
                 self.lab.skip(f"isolation of {count(left, 'test')}", "the time budget ran out")
@@ -146,7 +152,9 @@ class Campaign:
         estimate = phases.isolation_seconds(lab, tests, width) if self.order else 0
         estimate = estimate if seconds is None else min(estimate, seconds)
         how = f", {width} at a time" if width > 1 else ""
-        lab.progress.begin("isolation", len(tests), how, estimate, not streaming or bool(self._states))
+        lab.progress.begin(
+            "isolation", len(tests), how, estimate, not streaming or bool(self._states)
+        )
         deadline = None if seconds is None else time.monotonic() + seconds
         self.halt = phases.isolate(lab, tests, heard, width, deadline) or self.halt
 
@@ -165,15 +173,22 @@ class Campaign:
         for test in self._states:
             if test.entry is None:
                 self.verdicts.at_face_value(test)
-        healthy = [t for t in self._states if t.entry is not None and t.entry["verdict"] == "passed"]
+        healthy = [
+            t for t in self._states if t.entry is not None and t.entry["verdict"] == "passed"
+        ]
         deadline = None
         if self._budget is not None:
             healthy = self._longest_unchecked_first(healthy)
             deadline = time.monotonic() + self._budget
-        wanted = {*self._settings.states, *(name for names in self._states.values() for name in names)}
+        wanted = {
+            *self._settings.states,
+            *(name for names in self._states.values() for name in names),
+        }
         plan = {
             name: [test for test in healthy if name in self._states[test]]
             for name in self.known_states
             if {name, "all"} & wanted
         }
-        self.detective.examine_states(states.run_states(self.lab, plan, self.known_states, deadline))
+        self.detective.examine_states(
+            states.run_states(self.lab, plan, self.known_states, deadline)
+        )

@@ -56,13 +56,19 @@ def of_order(
         flaky(commands, test, shown, alone)
         return
     verdict = "brittle" if brittle else "victim"
-    command = commands.showing([test] if brittle else [*tests, test], shown.failure, () if brittle else files)
-    entry = decide(test, verdict, shown, evidence={"with": after, "without": alone}, reproduce=command)
+    command = commands.showing(
+        [test] if brittle else [*tests, test], shown.failure, () if brittle else files
+    )
+    entry = decide(
+        test, verdict, shown, evidence={"with": after, "without": alone}, reproduce=command
+    )
     opening = "Fails alone. Passes after" if brittle else "Passes alone. Fails after"
     eased = subject.squeezed(lab.seats) and after["runs"] and not after["failed"]
     varied = len({turn.execution.failed for turn in test.turns}) > 1
     if found.answer is Answer.CONFIRMED:
-        entry.update({"culprits": names, "confirmed": True, "cause": "tests" if tests else "import"})
+        entry.update(
+            {"culprits": names, "confirmed": True, "cause": "tests" if tests else "import"}
+        )
         sometimes = ", some of the time" if found.after.hits < found.after.runs else ""
         entry["summary"] = f"{opening} {_listed(tests, files)}{sometimes}."
         _weigh(bench, subject, found)
@@ -85,7 +91,9 @@ def of_order(
         entry["summary"] = "Outcomes differed, and replays could not tell order from chance."
     if found.answer in (Answer.ORDER, Answer.UNKNOWN) and entry["verdict"] != "flaky":
         # Until the search has narrowed the imports down, they are no lead.
-        entry["suspects"] = names[len(files) :] if tests and len(files) == len(bench.files) else names
+        entry["suspects"] = (
+            names[len(files) :] if tests and len(files) == len(bench.files) else names
+        )
         entry["resume"] = commands.resume([*tests, test])
         if found.unfinished:
             stopped = lab.interrupts.reason or "out of time (--gpu-bisect-time)"
@@ -189,7 +197,9 @@ def under_state(
         entry["confirmed"] &= confirmed
     else:
         command = commands.showing([test], shown.failure, state=name)
-        entry = decide(test, "state-sensitive", shown, states=[name], cause="state", reproduce=command)
+        entry = decide(
+            test, "state-sensitive", shown, states=[name], cause="state", reproduce=command
+        )
         entry["confirmed"] = confirmed
         if found is not None:
             entry["evidence"] = {"with": _failures(found.after), "without": _failures(found.alone)}

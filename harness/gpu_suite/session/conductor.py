@@ -127,13 +127,17 @@ class Conductor:
             self._files.add(collector, report)
         return report
 
-    def _plan(self, session: pytest.Session, mask: Mask) -> tuple[Campaign, Journal]:
+    def _plan(self, session: pytest.Session, mask: Mask) -> Campaign:
         config, settings, venue = self._config, self._settings, self._venue
         venue.collected(session.items)
         refs = refs_of(session.items, str(config.invocation_params.dir))
         tests = tests_of(session.items, refs, self._known)
         known_states = {}
-        if self._director or settings.states or any(t.wanted_states | t.spared_states for t in tests):
+        if (
+            self._director
+            or settings.states
+            or any(t.wanted_states | t.spared_states for t in tests)
+        ):
             known_states = gating.known_states(config)
             check_names(settings.states, known_states, "--gpu-states")
             for test in tests:
@@ -146,14 +150,16 @@ class Conductor:
         for host in venue.hosts:
             host.allow(patience if settings.timeout else None)
         progress = Progress(config)
-        lab = Lab(settings, venue.seats, self._files, journal, progress, Interrupts(), mask, patience)
+        lab = Lab(
+            settings, venue.seats, self._files, journal, progress, Interrupts(), mask, patience
+        )
         if self._director is None:
             lab.chores.append(self._publisher.warm_up)
         if settings.displaced:
             lab.remarks.append("The rootdir is read-only: give --gpu-store to keep a history.")
         commands = Commands(config, lab)
         verdicts = Verdicts(session, journal, commands, mask)
-        return Campaign(config, tests, known_states, venue, lab, commands, verdicts), journal
+        return Campaign(config, tests, known_states, venue, lab, commands, verdicts)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
@@ -163,7 +169,7 @@ class Conductor:
 
     def _conduct(self, session: pytest.Session) -> None:
         with _as_usage_error():
-            campaign, journal = self._plan(session, Mask(self._start[0]))
+            campaign = self._plan(session, Mask(self._start[0]))
         errors = session.testsfailed
         stopped: BaseException | None = None
         with campaign.lab.interrupts.deferred():
@@ -181,7 +187,9 @@ class Conductor:
             except KeyboardInterrupt as interrupt:
                 stopped = interrupt.with_traceback(None)
             except WorkerError as error:
-                stopped = pytest.exit.Exception(f"gpu-suite: {error}", pytest.ExitCode.INTERNAL_ERROR)
+                stopped = pytest.exit.Exception(
+                    f"gpu-suite: {error}", pytest.ExitCode.INTERNAL_ERROR
+                )
             finally:
                 self._venue.close()
                 cleanup.forgive_repeats(self._config)

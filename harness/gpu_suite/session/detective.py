@@ -63,8 +63,8 @@ class Detective:
         seat = (test.failing_turn or test.turns[0]).stretch.seat if test.turns else None
         runs = []
         for left in range(times, 0, -1):
-            fields = {"exact": bool(test.turns), "reported": not test.turns}
-            job = self._lab.job([test], (), seat, start="fresh", **fields)
+            known = bool(test.turns)
+            job = self._lab.job([test], (), seat, start="fresh", exact=known, reported=not known)
             self._lab.expect(job, left + (not self._few))
             runs += self._lab.results("diagnosis", [job])[0].executions
         return [run for run in runs if run.ran and run.outcome != "skipped"]
@@ -104,9 +104,10 @@ class Detective:
             summary = "Failed alone and passed in the suite; not replayed."
             decide(test, "unresolved", failing[-1], summary=summary)
             return Subject(test.turns[0], failing[-1].failure, brittle=True)
-        elif failing and in_suite is not None and failing[-1].failure is not None:
-            if failing[-1].failure.signature != in_suite.signature:
-                test.note(f"Alone it fails in another way: {failing[-1].failure.error['message']}")
+        elif failing and (last := failing[-1].failure) and in_suite:
+            if last.signature != in_suite.signature:
+                test.note(f"Alone it fails in another way: {last.error['message']}")
+            return None
         return None
 
     def _deadline(self) -> float | None:
@@ -136,7 +137,9 @@ class Detective:
         return Case(
             costs=[_LEAST_COST] * offset + [_cost(turn.execution) for turn in bench.turns],
             imports=offset,
-            hints=[tuple(offset + step for step in hint) for hint in dict.fromkeys(known[:3] + ranked)],
+            hints=[
+                tuple(offset + step for step in hint) for hint in dict.fromkeys(known[:3] + ranked)
+            ],
             implies={
                 offset + index: file_step[turn.test.ref.path]
                 for index, turn in enumerate(bench.turns)
@@ -154,13 +157,17 @@ class Detective:
         width = 1 if subject.failure.error["kind"] in ("out-of-memory", "timeout") else lab.jobs
         if subject.turn.stretch.seat.lane is not None:
             width = 1  # they all go by its worker's name
-        bench = OrderBench(lab, self._deadline(), width, subject, others, self._order_replays, _undone)
+        bench = OrderBench(
+            lab, self._deadline(), width, subject, others, self._order_replays, _undone
+        )
         if self._few or self._time_left > 0:
             before = count(len(bench.turns), "test")
             lab.progress.say(f"replaying {subject.test.nodeid}, which ran after {before}")
         interrupted: list[Conclusion] = []
         try:
-            conclusion = self._conclude(Inquiry(self._case(bench, width), bench, self._rng), interrupted)
+            conclusion = self._conclude(
+                Inquiry(self._case(bench, width), bench, self._rng), interrupted
+            )
         finally:
             for partial in interrupted:
                 conclusions.of_order(lab, self._commands, bench, subject, partial)
@@ -171,7 +178,9 @@ class Detective:
                 after, alone = other.after, other.alone
                 if not alone.hits and statistics.significant(after.hits, after.runs, 0, alone.runs):
                     others.remove(other)
-                    group.append((other, Conclusion(Answer.CONFIRMED, conclusion.steps, after, alone)))
+                    group.append(
+                        (other, Conclusion(Answer.CONFIRMED, conclusion.steps, after, alone))
+                    )
         for member, found in group:
             conclusions.of_order(lab, self._commands, bench, member, found)
         if conclusion.answer is Answer.OUTSIDE:

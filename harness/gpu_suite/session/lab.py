@@ -180,7 +180,9 @@ class Lab:
             try:
                 while not cancel.is_set() and (job := supply.take()) is not None:
                     seat = self._seat_for(job, own)
-                    relay = _Relay(job, cancel, events.put, partial(heard, job, seat), self.progress)
+                    relay = _Relay(
+                        job, cancel, events.put, partial(heard, job, seat), self.progress
+                    )
                     events.put(partial(ended, job, self._carry_out(job, seat, relay, cancel)))
                     if width == 1:  # what it showed may stop the phase, as a failure does under -x
                         events.put((handled := threading.Event()).set)
@@ -293,7 +295,9 @@ class Lab:
         self.run(phase, jobs, width=width, deadline=deadline, finished=found.__setitem__)
         return [found[job] for job in jobs]
 
-    def witness(self, seat: Seat, as_module: bool, args: Sequence[str], seconds: float) -> list[Sighting]:
+    def witness(
+        self, seat: Seat, as_module: bool, args: Sequence[str], seconds: float
+    ) -> list[Sighting]:
         """Run a pytest command for real."""
         self.interrupts.check()
         sightings = seat.host.replay(as_module, args, seconds, self.interrupts.event)

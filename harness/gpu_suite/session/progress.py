@@ -22,7 +22,7 @@ class Progress:
     def __init__(self, config: pytest.Config) -> None:
         self._reporter: Any = config.pluginmanager.get_plugin("terminalreporter")
         self._quiet = self._reporter is None or config.getoption("verbose", 0) < -1
-        self._rewrites = not self._quiet and bool(self._reporter.isatty)
+        self._rewrites = not self._quiet and bool(getattr(self._reporter, "isatty", False))
         self._phase = ""
         self._total = self._done = self._failed = 0
         self._counting = False

@@ -73,13 +73,15 @@ def _note_missing_cards(campaign: Campaign) -> None:
     if skipped := sum(test.cards > found for test in campaign.tests):
         reason = machine.problem or f"they need more GPUs than the {found} found"
         campaign.lab.skip(count(skipped, "GPU test"), reason)
-    elif not found and any({"cupy", "torch"} & {*run.libraries} for t in campaign.tests for run in t.executions):
+    elif not found and any(
+        {"cupy", "torch"} & {*run.libraries} for t in campaign.tests for run in t.executions
+    ):
         campaign.lab.skip("GPU measurements", machine.problem or "no GPU was found")
     if campaign.lab.settings.trace:
         from gpu_suite.device import trace
 
-        if reason := trace.missing() if found else machine.problem:
-            campaign.lab.skip("--gpu-trace", reason)
+        if obstacle := trace.missing() if found else machine.problem:
+            campaign.lab.skip("--gpu-trace", obstacle)
 
 
 class Publisher:
@@ -171,9 +173,13 @@ class Publisher:
         outcome.fails = any(
             entry["verdict"] in settings.fail_on and "quarantined" not in entry for entry in entries
         )
-        objects = any(not isinstance(each, str) for each in self._config.invocation_params.plugins or ())
+        objects = any(
+            not isinstance(each, str) for each in self._config.invocation_params.plugins or ()
+        )
         if objects and any(entry["verdict"] in FINDINGS for entry in entries):
-            outcome.remarks.append("Plugin objects given to pytest.main() do not reach workers: use -p.")
+            outcome.remarks.append(
+                "Plugin objects given to pytest.main() do not reach workers: use -p."
+            )
         outcome.fails |= lab.spoiled and "failed" in settings.fail_on
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the user's `-W error` is for the user's code

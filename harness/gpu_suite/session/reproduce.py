@@ -53,9 +53,9 @@ class Commands:
         for name, module in list(sys.modules.items()):
             if name.isidentifier() and name != "conftest" and type(module) is type(sys):
                 path = vars(module).get("__file__") or ""
-                if path.startswith(os.path.join(self._directory, name)):
-                    if relative(Path(path), self._directory) not in self._lab.files.rank:
-                        return _MODULE
+                here = path.startswith(os.path.join(self._directory, name))
+                if here and relative(Path(path), self._directory) not in self._lab.files.rank:
+                    return _MODULE
         return _PLAIN
 
     def _order_file(self, tests: Sequence[Test]) -> str:
@@ -141,7 +141,9 @@ class Commands:
         """
         if turn.position < _MOST_IDS // 2:
             tests = [*(earlier.test for earlier in turn.earlier), turn.test]
-            return self.showing(tests, turn.execution.failure, list(self._lab.files.rank), None, repeat)
+            return self.showing(
+                tests, turn.execution.failure, list(self._lab.files.rank), None, repeat
+            )
         if turn.stretch.order_command is None:
             tests = [other.test for other in turn.stretch.turns]
             forms = self._forms(tests, None, list(self._lab.files.rank), None, repeat)

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Generator, Sequence
+from typing import Any
 
 import pytest
 
@@ -32,7 +33,7 @@ def _shuffled(items: list[pytest.Item], seed: int) -> list[pytest.Item]:
     """Modules and classes stay together, or their fixtures would be set up again and again."""
     ranks: dict[str, float] = {}
 
-    def rank(node: pytest.Item | pytest.Collector) -> float:
+    def rank(node: Any) -> float:
         # From the id alone, so that a part of the suite keeps its order under the same seed.
         if node.nodeid not in ranks:
             ranks[node.nodeid] = random.Random(ascii((seed, node.nodeid))).random()
@@ -58,7 +59,9 @@ def arrange(
         if nodeid not in selected and nodeid not in filtered:
             problem = unknown_id(nodeid, [item.nodeid for item in items])
             raise BadInput(f"--gpu-order @{settings.order_file}: {problem}")
-    return list({id(selected[name]): selected[name] for name in nodeids if name in selected}.values())
+    return list(
+        {id(selected[name]): selected[name] for name in nodeids if name in selected}.values()
+    )
 
 
 class Selector:

@@ -101,7 +101,10 @@ class _Reader:
         config = self._config
         try:
             value = config.getoption(name) if self._on_command_line(name) else config.getini(name)
-        except (TypeError, pytest.UsageError):  # a native TOML number or list, where pytest expects a string
+        except (
+            TypeError,
+            pytest.UsageError,
+        ):  # a native TOML number or list, where pytest expects a string
             value = config._inicfg[name].value  # type: ignore[attr-defined,unused-ignore]
         if isinstance(value, list):
             return ",".join(map(str, value))

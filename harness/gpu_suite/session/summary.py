@@ -42,7 +42,9 @@ def _error(entry: Entry) -> list[str]:
     if error["kind"] != "exception":
         code = "" if error["code"] is None else f" (CUDA {error['code']})"
         where = "reported by" if error.get("witness") else "in"
-        lines.insert(0, error["kind"] + code + (f" {where} {error['kernel']}" * bool(error["kernel"])))
+        lines.insert(
+            0, error["kind"] + code + (f" {where} {error['kernel']}" * bool(error["kernel"]))
+        )
     return lines + [_brief(text) for text in (error.get("detail"),) if text]
 
 
@@ -77,7 +79,10 @@ def finding_lines(entries: Sequence[Entry]) -> Iterator[Line]:
     changes = [
         "{}: {} -> {}".format(
             change["what"],
-            *("unset" if value is None else _brief(value) for value in (change["before"], change["after"])),
+            *(
+                "unset" if value is None else _brief(value)
+                for value in (change["before"], change["after"])
+            ),
         )
         for change in entry["changed"]
     ]
@@ -153,15 +158,19 @@ def write(reporter: Any, outcome: "Outcome") -> None:
         reporter.write_sep("=", f"gpu-suite: {', '.join(parts)}", bold=True)
         lines += _findings(findings)
         lines += _regressions(outcome.regressions) if outcome.regressions else ()
-        last = outcome.report and f"Report:  {outcome.report}"
+        last = f"Report:  {outcome.report}" if outcome.report else ""
     else:
         ran = sum(entry["verdict"] != "not-run" for entry in outcome.entries)
-        last = f"gpu-suite: no findings in {count(ran, 'test')}" if ran else "gpu-suite: no test ran"
+        last = (
+            f"gpu-suite: no findings in {count(ran, 'test')}" if ran else "gpu-suite: no test ran"
+        )
         last += "." if outcome.run["complete"] else ", and the run is incomplete."
         last += f" Report: {outcome.report}" if outcome.report else ""
     lines += [(_brief(remark), {"yellow": True}) for remark in dict.fromkeys(outcome.remarks)]
     lines += not_run_lines(outcome.run["not_run"])
-    for text, markup in [*lines, *[(last, {})] * bool(last)]:
+    if last:
+        lines.append((last, {}))
+    for text, markup in lines:
         reporter.write_line(inert(text), **markup)
     for annotation in outcome.annotations:
         reporter.write_line(annotation)

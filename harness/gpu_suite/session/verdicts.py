@@ -36,7 +36,9 @@ def in_doubt(test: Test) -> bool:
 def _gave_up(test: Test) -> bool:
     """In the sequence it skipped itself, or called `pytest.xfail`: that is no pass to rely on."""
     outcome = test.turns[0].execution.outcome if test.turns else None
-    return outcome == "skipped" or (outcome == "xfailed" and not test.item.get_closest_marker("xfail"))
+    return outcome == "skipped" or (
+        outcome == "xfailed" and not test.item.get_closest_marker("xfail")
+    )
 
 
 def decide(test: Test, verdict: str, shown: Execution | None, **fields: Any) -> Entry:
@@ -110,7 +112,7 @@ class Verdicts:
             verdict, summary = "failed", "Fails in the suite, and alone after the suite ran."
         else:
             verdict, summary = "unresolved", "Failed in the suite and passed alone; not replayed."
-        if verdict == "failed" and (alone is not None and alone.failed or not test.turns):
+        if verdict == "failed" and ((alone is not None and alone.failed) or not test.turns):
             command = self._commands.showing([test], shown.failure)
         else:
             assert test.failing_turn is not None

@@ -126,7 +126,11 @@ class Executor:
                 return
             error = from_code(seen["fatal"])
             name = f"CUDA error {seen['fatal']}"
-            complaint = error["kind"], name, f"the test left a fatal error behind: {error['message']}"
+            complaint = (
+                error["kind"],
+                name,
+                f"the test left a fatal error behind: {error['message']}",
+            )
         elif seen["complaint"] is not None and packing.outcome_of(self._reports) == "passed":
             complaint = seen["complaint"]
         else:

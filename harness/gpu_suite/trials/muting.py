@@ -78,7 +78,9 @@ def mute(config: pytest.Config) -> None:
         stdout = open(1, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
         audible = type(reporter)(config, stdout)
         vars(config)["get_terminal_writer"] = lambda: audible._tw
-        live_log = getattr(config.pluginmanager.get_plugin("logging-plugin"), "log_cli_handler", None)
+        live_log = getattr(
+            config.pluginmanager.get_plugin("logging-plugin"), "log_cli_handler", None
+        )
         if live_log is not None and getattr(live_log, "stream", None) is reporter:
             live_log.stream = audible
     spare_cache(config)

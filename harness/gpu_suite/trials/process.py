@@ -142,7 +142,9 @@ class Process:
         with closing(ours), closing(theirs), self._lock:
             pid = self.ask("fork", stem, 60, also=theirs.fileno())
             self.children += 1
-            return Process(self._household, stem, pid, ours, lambda: self.ask("poll", pid, 60), self)
+            return Process(
+                self._household, stem, pid, ours, lambda: self.ask("poll", pid, 60), self
+            )
 
     def gone(self) -> bool:
         if not self._gone:

@@ -25,7 +25,9 @@ class Sighting(NamedTuple):
     raised: str | None  # the exception's type, where this process saw it
 
 
-def prepare(as_module: bool, args: Sequence[str], origin: Origin, stem: str) -> tuple[list[str], dict[str, str]]:
+def prepare(
+    as_module: bool, args: Sequence[str], origin: Origin, stem: str
+) -> tuple[list[str], dict[str, str]]:
     """The command and its environment. It leaves the user's cache and store as they are."""
     environ = dict(origin.environ)
     extra = ["-p", __name__, f"--gpu-store={stem}.store", f"--gpu-report={stem}.html"]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from types import FunctionType
-from typing import Any
+from typing import Any, cast
 from weakref import ref
 
 from gpu_suite.records import Change
@@ -42,7 +42,7 @@ class Namespace:
         self._fingerprint: Fingerprint | None = None
         self._size = 0
         self.cost = _OWN_COST
-        self._nodes = self._snapshot(self._read(owner).copy())
+        self._nodes = self._snapshot(cast(Any, self._read)(owner).copy())
 
     def changes(self) -> list[Change]:
         owner = self._owner()
