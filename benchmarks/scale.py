@@ -29,7 +29,8 @@ def each_isolated(others: dict[str, str], own_cases: int) -> float:
     """Milliseconds from one test's start to the next one's, with one job."""
     head = "import time"
     body = "open('starts', 'a').write(f'{time.time()}\\n')"
-    mark = f"pytest.param(n, marks=[pytest.mark.chosen] * (n < {ISOLATED})) for n in range({own_cases})"
+    mark = f"pytest.param(n, marks=[pytest.mark.chosen] * (n < {ISOLATED}))"
+    mark += f" for n in range({own_cases})"
     chosen = cases(1, own_cases, body, head)["test_0000.py"].replace(
         f"range({own_cases})", f"[{mark}]"
     )

@@ -15,7 +15,7 @@ def test_the_order_comes_from_a_log_and_only_json_is_printed(suite):
     suite.write(test_a=PAIR, conftest="print('noise')", test_broken="import absent")
     suite.write({"pytest.ini": "[pytest]\naddopts = -s --junitxml=junit.xml", "junit.xml": "kept"})
     log = "".join(
-        f"2026-01-05T03:00:01.0000000Z [gw{lane}] [ 50%] \x1b[32m{word}\x1b[0m test_a.py::{name} \r\n"
+        f"2026-01-05T03:00:01.000Z [gw{lane}] [ 50%] \x1b[32m{word}\x1b[0m test_a.py::{name} \r\n"
         for lane, word, name in (
             (1, "PASSED", "test_polluter"),
             (0, "PASSED", "test_other"),

@@ -87,7 +87,8 @@ def test_the_culprit_is_the_one_whose_effect_no_cleaner_undid(suite):
 
 def test_three_that_only_break_it_together_in_order(suite):
     steps = [
-        f"def test_{name}(): hidden['x'] = hidden.get('x', '') + '{name}'\n{bystanders(name * 2, 3)}"
+        f"def test_{name}(): hidden['x'] = hidden.get('x', '') + '{name}'\n"
+        + bystanders(name * 2, 3)
         for name in "abc"
     ]
     suite.write(test_a=module(*steps, "def test_victim(): assert hidden.get('x') != 'abc'"))

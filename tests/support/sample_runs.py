@@ -79,7 +79,7 @@ def victim(nodeid=VICTIM):
             kernel="residual_fused",
             meaning="The block needs more registers than the card has",
             detail="96 registers, 1,024 threads; at most 640 fit",
-            advice="Launch a smaller block, or declare __launch_bounds__(1024).",
+            advice="Launch a smaller block, or declare `__launch_bounds__(1024)`.",
         ),
         changed=[{"what": "env:OPS_BLOCK", "before": None, "after": "1024"}],
         reproduce=f"pytest {CULPRIT} '{nodeid}'",

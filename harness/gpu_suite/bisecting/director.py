@@ -139,7 +139,7 @@ class Director:
         say(f"the order comes from {source}: {count(len(self.earlier), 'test')} before this one")
         if unknown:
             test.note(
-                f"{count(len(unknown), 'test')} of that order were not collected here, such as {unknown[0]}."
+                f"{count(len(unknown), 'test')} of that order not found, such as {unknown[0]}."
             )
         for problem in self._uncollected[:3]:
             test.note(problem)

@@ -89,7 +89,7 @@ def _kept(arguments: Sequence[Argument]) -> list[str]:
 
 
 def that_matter(config: pytest.Config) -> list[str]:
-    """Options for a command that runs exactly the ids after them, in that order, as this run did."""
+    """Options for a command that runs just the ids after them, in that order, as this run did."""
     options = _kept(parse(config, [os.fspath(word) for word in config.invocation_params.args]))
     configured = parse(config, config.getini("addopts"))
     if any(dest in _STEERING - {"ignore", "ignore_glob"} for dest, _ in configured):

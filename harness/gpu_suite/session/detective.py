@@ -214,7 +214,7 @@ class Detective:
                 self._look_closer(upset.test, bench.job((0,)))
 
     def _look_closer(self, test: Test, job: Job) -> None:
-        """Name the kernel behind a GPU failure. One look serves all failures of a kind and place."""
+        """Name the kernel behind a GPU failure. One look serves all of a kind and place."""
         entry, settings = test.entry, self._lab.settings
         if entry is None or entry["error"] is None or settings.mode == "isolated":
             return

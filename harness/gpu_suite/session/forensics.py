@@ -15,12 +15,14 @@ from gpu_suite.session.lab import Job, Lab
 from gpu_suite.session.suite import Test
 from gpu_suite.sizes import format_size
 from gpu_suite.trials.model import Execution
+from gpu_suite.watch.files import KERNELS_ADDED
 
 OUTSIDE = (
     "It failed alone only after the suite ran, so the cause may be outside the process, such as a "
     "file or a kernel cache. Nothing was deleted to find out."
 )
 _NOT_A_KERNEL = ("exception", "timeout", "limit", "overrun", "init", "device-busy")
+_OFTEN_NO_KERNEL = ("crash", "out-of-memory")
 
 
 def trace_of(execution: Execution) -> suspects.Trace:
@@ -47,7 +49,9 @@ def changed_by(lab: Lab, bench: OrderBench, cause: Steps) -> list[Change]:
     # A culprit that works only some of the time may have done nothing in that one replay.
     changed = changed or suspects.net_changes([turn.execution.changes for turn in turns])
     kept = sum(run.row.get("gpu_retained_bytes") or 0 for run in result.executions)
-    if kept >= suspects.NOTABLE_BYTES:
+    # Libraries keep workspaces, which is worth saying only if memory may be the cause.
+    starved = bench.subject.failure.error["kind"] == "out-of-memory"
+    if kept >= suspects.NOTABLE_BYTES and (starved or not changed):
         changed.append({"what": "gpu:retained-memory", "before": "0 B", "after": format_size(kept)})
     return changed
 
@@ -62,13 +66,16 @@ def look_outside(lab: Lab, test: Test, tests: Sequence[Test]) -> None:
         if other is test:
             break
         for change in other.turns[0].execution.changes if other.turns else ():
-            if change["what"].startswith("file:"):
+            # On a cold cache every test adds kernels, so alone that is no reason for suspicion.
+            routine = change["after"] == KERNELS_ADDED and entry.get("cause") != "outside"
+            if change["what"].startswith("file:") and not routine:
                 written[change["what"].removeprefix("file:")] = other, change
     if not written:
         return
     job = lab.job([test], (), turn.stretch.seat, watch="deep", limit=lab.limit_for(test))
     (result,) = lab.results("diagnosis", [job])
     read = {path for run in result.executions for path in run.files_read}
+    read.update(map(os.path.dirname, list(read)))  # a kernel cache is known by its folder
     text = turn.execution.failure.details
     leads = [
         lead for path, lead in written.items() if path in read or os.path.basename(path) in text
@@ -107,13 +114,14 @@ def name_kernel(lab: Lab, test: Test, job: Job) -> None:
     blocked = execution.failure.error
     if blocked["kind"] == error["kind"] and (line := blocked.get("source")):
         if (reported := error.get("source")) and reported != line:
-            test.note(f"With blocking launches the error moves from {reported} to {line}.")
+            before, after = map(os.path.basename, (reported, line))
+            test.note(f"With blocking launches the error moves from {before} to {after}.")
         error["source"] = line
     culprit = execution.trace["culprit"] if execution.trace else None
     if culprit and _explains(culprit["code"], error):
         _blame(test, error, culprit)
-    elif error["kernel"] is None and error["kind"] != "crash" and (hint := trace.missing()):
-        test.note(f"The kernel is not known: {hint}")
+    elif error["kernel"] is None and error["kind"] not in _OFTEN_NO_KERNEL and trace.missing():
+        test.note(f"The kernel is not known: {trace.missing()}")
 
 
 def _note_refusal(test: Test, execution: Execution) -> None:

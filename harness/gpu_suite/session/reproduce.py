@@ -160,7 +160,7 @@ class Commands:
         tries: int = 1,
         limit: float | None = None,
     ) -> str:
-        """A command that was run, and ran these tests in this order with this failure at the end."""
+        """A command that was seen to run these tests in this order, and to end in this failure."""
         victim = tests[-1]
         seconds = self._lab.patience + sum(self._lab.limit_for(test) or 3600 for test in tests)
         programs = [self._program, *[_MODULE] * (self._as_module and self._program is _PLAIN)]
@@ -190,7 +190,7 @@ class Commands:
 
 
 def _regroups(test: Test) -> bool:
-    """Pytest sorts ids around the parameters of wide fixtures, whatever order they were given in."""
+    """Pytest sorts ids around the parameters of wide fixtures, whatever order they came in."""
     scopes = getattr(getattr(test.item, "callspec", None), "_arg2scope", {})
     return any(scope.value != "function" for scope in scopes.values())
 

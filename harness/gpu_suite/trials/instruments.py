@@ -119,7 +119,7 @@ class Instruments:
 
     @contextmanager
     def around(self, item: pytest.Item, usage: Mapping[str, int]) -> Iterator[dict[str, Any]]:
-        """Measure one test. Fills the dictionary that it yields, which the caller marks `failed`."""
+        """Measure one test. Fills the dictionary it yields, which the caller marks `failed`."""
         assert self._meter is not None
         seen: dict[str, Any] = {"failed": False}
         self._complaint = None

@@ -56,7 +56,7 @@ def _text(error: BaseException) -> str:
 
 
 def describe_exception(error: BaseException, test_file: str) -> dict[str, Any]:
-    """`places` are the lines of the test's file on the way to the error, and where it was raised."""
+    """`places` are the test file's lines on the way to the error, and where it was raised."""
     frames = [(frame.f_code.co_filename, line) for frame, line in walk_tb(error.__traceback__)]
     places = [frame for frame in frames[:-1] if frame[0] == test_file][:20] + frames[-1:]
     chain: list[BaseException] = []

@@ -210,7 +210,7 @@ class Worker:
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None]:
         config = session.config
-        # Deselected items stay findable: a filter may well choose otherwise in a smaller collection.
+        # Deselected items stay findable: a filter may choose otherwise in a smaller collection.
         selected = set(map(id, session.items))
         items = session.items + [item for item in self._collected if id(item) not in selected]
         finder = Finder(items, self._directory)

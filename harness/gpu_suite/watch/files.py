@@ -13,6 +13,8 @@ from gpu_suite.records import Change
 from gpu_suite.watch import audit
 from gpu_suite.watch.ownership import is_installed
 
+KERNELS_ADDED = "kernels added"  # stands for all that a test wrote to a kernel cache
+
 _DIRECTORY = getattr(os, "O_DIRECTORY", 0)
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 # Event -> for each path that it alters, the positions of the path and of its folder's descriptor.
@@ -74,7 +76,7 @@ class Files:
             if not self._deep and new and (cache := self._kernel_cache.match(path)):
                 # With a cold cache every test adds kernels. As one change that many tests share,
                 # that does not outrank the test which alone changed something else.
-                path, before, after = cache[0], None, "kernels added"
+                path, before, after = cache[0], None, KERNELS_ADDED
             found[path] = {"what": f"file:{path}", "before": before, "after": after}
         return list(found.values())[:_MOST_CHANGES]
 
