@@ -115,6 +115,8 @@ def seconds_until_usable(page_file: Path, first_row: str) -> str:
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=chromium).new_page()
         page.set_default_timeout(120_000)
+        devtools = page.context.new_cdp_session(page)
+        devtools.send("Performance.enable")
         start = time.perf_counter()
         try:
             page.goto(page_file.as_uri())
@@ -122,7 +124,11 @@ def seconds_until_usable(page_file: Path, first_row: str) -> str:
             page.evaluate("new Promise((done) => requestAnimationFrame(() => setTimeout(done)))")
         except Exception as error:
             return f"not usable after {time.perf_counter() - start:.0f} s ({type(error).__name__})"
-        return f"{time.perf_counter() - start:.2f} s"
+        wall = time.perf_counter() - start
+        metrics = {
+            m["name"]: m["value"] for m in devtools.send("Performance.getMetrics")["metrics"]
+        }
+        return f"{metrics['ProcessTime']:.2f} s CPU in the renderer, {wall:.2f} s wall"
 
 
 def peer(folder: Path, tests: int) -> tuple[float, Path]:

@@ -81,9 +81,12 @@ def by_cause(findings: list[Row]) -> list[Cause]:
         key = (entry["verdict"], quarantined, lead, shape)
         causes.setdefault(key, Cause(entry["verdict"], quarantined, lead, names))
         causes[key].entries.append(entry)
-    return sorted(
-        causes.values(), key=lambda c: (c.quarantined, FINDINGS.index(c.verdict), -len(c.entries))
-    )
+    return sorted(causes.values(), key=_prominence)
+
+
+def _prominence(cause: Cause) -> tuple[int, ...]:
+    names_kernel = bool((cause.entries[0].get("error") or {}).get("kernel"))
+    return cause.quarantined, FINDINGS.index(cause.verdict), -len(cause.entries), not names_kernel
 
 
 def sentence(entry: Row) -> str:

@@ -39,6 +39,7 @@ def test_findings_come_first_with_cause_change_and_command(page, visitor, site):
     expect(first.locator("h3")).to_have_text(f"Broken by {CULPRIT}")
     for words in ["needs more registers", "CUDA error 701", "unset → 1024", "failed 8 of 8"]:
         expect(first).to_contain_text(words)
+    expect(first.locator("dd > code")).to_have_text("__launch_bounds__(1024)")
     first.get_by_role("button", name="Copy").click()
     expect(first.locator(".copy")).to_have_text("Copied")
     assert page.evaluate("navigator.clipboard.readText()") == sample.victim()["reproduce"]

@@ -188,6 +188,7 @@ def test_runs_of_one_minute_can_be_paged_through(show, visitor):
     assert "failed" not in cells(page.locator("#tests tbody"))
     page.get_by_role("button", name="Earlier").click()
     assert cells(page.locator("#tests tbody"))[0] == "failed"
+    expect(page.locator("#tests thead th").nth(2)).to_have_text("2")
 
 
 @pytest.mark.parametrize("name", ["index.html", "run.html"])

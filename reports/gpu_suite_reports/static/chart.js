@@ -133,11 +133,9 @@ function drawChart(spec, width, height, length) {
   };
 }
 
-/** Axis text for names that begin with a moment: its date, or its time if all are of one day. */
-function dateTicks(names) {
-  const oneDay = names.length > 1 && names[0].slice(0, 10) === names.at(-1).slice(0, 10);
-  return (i) => (oneDay ? names[i].slice(11, 20) : names[i].slice(0, 10));
-}
+/** For names that begin with a moment: the axis shows their dates, or their times if all are of one day. */
+const oneDay = (names) => names.length > 1 && names[0].slice(0, 10) === names.at(-1).slice(0, 10);
+const dateTicks = (names) => (i) => (oneDay(names) ? names[i].slice(11, 20) : names[i].slice(0, 10));
 
 /** Draws the charts that regressions.history_chart() prepared, beside their regressions. */
 function drawHistories({ histories }) {

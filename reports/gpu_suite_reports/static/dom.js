@@ -24,7 +24,7 @@ const badge = (verdict, words = verdict) => el("span", { class: `badge mark ${ve
 /** A link that opens a test. The file is set quieter than the name, which is what differs. */
 function testLink(nodeid) {
   const split = nodeid.indexOf("::") + 2;
-  const parts = split > 1 ? [el("span", { class: "file" }, nodeid.slice(0, split)), nodeid.slice(split)] : nodeid;
+  const parts = split > 1 ? [el("span", { class: "file" }, nodeid.slice(0, split)), el("wbr"), nodeid.slice(split)] : nodeid;
   return el("a", { class: "id", href: `#test=${encodeURIComponent(nodeid)}` }, parts);
 }
 

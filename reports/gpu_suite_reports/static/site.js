@@ -28,7 +28,9 @@ function drawGrid(data) {
     const month = (column === 0 || when.slice(0, 7) !== nights[night - 1].when.slice(0, 7)) && when &&
       new Date(when.slice(0, 10)).toLocaleString("en-US", { month: "short", timeZone: "UTC" });
     const name = nightName(nights[night]);
-    return el("th", { scope: "col", title: name }, el("small", null, month), el(page ? "a" : "span", { href: page, "aria-label": page && name }, +when.slice(8, 10)));
+    // Runs of one day are numbered, since their dates would all be the same.
+    const [above, number] = oneDay(nights.map((each) => each.when)) ? [column === 0 && "Run", night + 1] : [month, +when.slice(8, 10)];
+    return el("th", { scope: "col", title: name }, el("small", null, above), el(page ? "a" : "span", { href: page, "aria-label": page && name }, number));
   }
 
   function draw() {
