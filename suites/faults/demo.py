@@ -13,7 +13,7 @@ from itertools import groupby
 from pathlib import Path
 
 import psutil
-from expectations import FAULTS, Fault, mismatches
+from expectations import FAULTS, ROOT, Fault, mismatches
 
 import gpu_suite
 from gpu_suite.device.inventory import Card, inventory
@@ -21,7 +21,6 @@ from gpu_suite.errors import BadInput
 from gpu_suite.history.describe import describe_run
 from gpu_suite.history.store import Store
 
-ROOT = Path(__file__).absolute().parents[2]
 SAMPLE = ROOT / "docs" / "sample-store"
 RUNS = ROOT / ".gpu-suite" / "demo-runs"  # each fault's own store, result and output
 CARD_BYTES, HOST_BYTES = 750 << 20, 3 << 30  # what the processes of one fault take

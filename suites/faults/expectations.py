@@ -4,6 +4,8 @@ import linecache
 from dataclasses import dataclass
 from pathlib import Path
 
+ROOT = Path(__file__).absolute().parents[2]  # where the demo starts pytest
+
 
 @dataclass(frozen=True)
 class Fault:
@@ -37,6 +39,7 @@ def _polluter(name: str, kind: str, changed: str, **more) -> Fault:
 # The slowest come first, so that they start first.
 FAULTS = (
     _polluter("tf32", "exception", "torch:tf32-matmul"),
+    _state("busy-neighbour"),
     _state("cold-start"),
     _state("dirty-memory", says="nan"),
     _state("guard-bands", "overrun", says="400 bytes was written past the end, at offset 400"),
@@ -52,11 +55,17 @@ FAULTS = (
     _polluter("stack_limit", "out-of-memory", "context:stack-limit"),
     Fault("report_14091", "failed", "launch-resources", kernel="batch_norm_backward"),
     Fault("report_rcnn", "failed", "launch-resources", kernel="roi_pool", says="broadcast_add"),
-    Fault("blocking", "failed", "illegal-address", says="# the copy", line="# the launch"),
+    Fault(
+        "blocking",
+        "failed",
+        "illegal-address",
+        kernel="update_rows",
+        says="# the copy",
+        line="# the launch",
+    ),
     Fault("left_behind", "failed", "illegal-address", kernel="update_rows"),
     _state("other-device", cards=2),
-    _state("busy-neighbour", wave=1),
-    _state("low-memory", "out-of-memory", kernel="row_mode", wave=2),
+    _state("low-memory", "out-of-memory", kernel="row_mode", wave=1),
 )
 
 
@@ -107,4 +116,4 @@ def _differences(fault: Fault, entry: dict) -> list[str]:
 
 def _source_line(place: str) -> str:
     path, _, number = place.rpartition(":")
-    return linecache.getline(path, int(number)) if number.isdecimal() else ""
+    return linecache.getline(str(ROOT / path), int(number)) if number.isdecimal() else ""
