@@ -13,6 +13,7 @@ from typing import Any
 
 _LENGTH = Struct("<Q")
 _DESCRIPTOR = Struct("i")
+_CHUNK = 1 << 16
 _SIMPLE = (str, int, float, bool, bytes, type(None))
 
 Message = tuple[Any, ...]
@@ -64,7 +65,10 @@ def unpack(data: bytes) -> Any:
 
 
 class Channel:
-    def __init__(self, descriptor: int) -> None:
+    def __init__(self, descriptor: int, read_ahead: bool = False) -> None:
+        """Reading ahead keeps a quick worker from waiting for a busy reader. It is not for a side
+        that receives descriptors: the next byte may be the one that carries one."""
+        self._least = _CHUNK if read_ahead else 0
         self._socket = raw_socket(fileno=descriptor)
         self._socket.setblocking(True)
         self._pending = bytearray()
@@ -86,21 +90,20 @@ class Channel:
     def receive(self, timeout: float | None = None) -> Message:
         """The next message. After a TimeoutError the call can be repeated and nothing is lost."""
         try:
-            self._socket.settimeout(timeout)
-            self._fill(_LENGTH.size)
-            self._fill(_LENGTH.size + _LENGTH.unpack_from(self._pending)[0])
+            self._fill(_LENGTH.size, timeout)
+            self._fill(end := _LENGTH.size + _LENGTH.unpack_from(self._pending)[0], timeout)
         except TimeoutError:
             raise
         except OSError as error:
             raise Closed from error
-        message: Message = loads(self._pending[_LENGTH.size :])
-        self._pending.clear()
+        message: Message = loads(self._pending[_LENGTH.size : end])
+        del self._pending[:end]
         return message
 
-    def _fill(self, size: int) -> None:
-        # Never read ahead: the next byte may be the one that carries a descriptor.
+    def _fill(self, size: int, timeout: float | None) -> None:
         while len(self._pending) < size:
-            data = self._socket.recv(min(size - len(self._pending), 1 << 20))
+            self._socket.settimeout(timeout)
+            data = self._socket.recv(max(min(size - len(self._pending), _CHUNK), self._least))
             if not data:
                 raise Closed
             self._pending += data

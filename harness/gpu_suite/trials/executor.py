@@ -17,6 +17,7 @@ from gpu_suite.trials.channel import Channel
 from gpu_suite.trials.instruments import Instruments
 from gpu_suite.trials.matching import Finder
 from gpu_suite.trials.model import Ref
+from gpu_suite.trials.muting import forget_passes
 from gpu_suite.trials.outputs import STACK_SIGNAL, Outputs
 
 # A test as the main process sends it: reference, whether `maxfail` spares it, limit, usage.
@@ -110,6 +111,7 @@ class Executor:
             seen["reports"] = packing.pack_reports(item.config, self._reports, self._warnings)
         self._channel.send("result", seen)
         self._reports = []
+        forget_passes(item.config)
         if self._session.shouldfail or self._session.shouldstop:
             how = "fail" if self._session.shouldfail else "stop"
             reason = str(self._session.shouldfail or self._session.shouldstop)

@@ -86,6 +86,13 @@ def mute(config: pytest.Config) -> None:
     spare_cache(config)
 
 
+def forget_passes(config: pytest.Config) -> None:
+    """The terminal reporter keeps every report for a summary that a worker never prints."""
+    reporter: Any = config.pluginmanager.get_plugin("terminalreporter")
+    for category in ("passed", "") if reporter is not None else ():
+        reporter.stats.get(category, []).clear()
+
+
 def spare_cache(config: pytest.Config) -> None:
     """`--lf` must remember what the main process reported, not what this one saw."""
     cache: Any = getattr(config, "cache", None)

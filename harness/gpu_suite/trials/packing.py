@@ -15,6 +15,7 @@ from gpu_suite.trials.channel import pack, plain, unpack
 
 _LONGEST_MESSAGE = 4_000
 _LONGEST_DETAILS = 60_000
+_ALIKE = ("keywords", "location")
 # Fields that pytest fills with built-in types. Plugins put anything at all in the others.
 _PLAIN_FIELDS = frozenset(
     {"nodeid", "location", "keywords", "outcome", "when", "sections", "duration", "start", "stop"}
@@ -127,6 +128,8 @@ def unpack_reports(
     config: pytest.Config, data: bytes, nodeid: str
 ) -> tuple[list[pytest.TestReport], list[WarningMessage]]:
     packed, warnings = unpack(data)
+    for fields in packed[1:]:  # pytest keeps every report to the end, so let them share
+        fields.update({name: packed[0][name] for name in _ALIKE if fields[name] == packed[0][name]})
     reports = [_report(config, fields | {"nodeid": nodeid}) for fields in packed]
     return reports, [_warning(*warning) for warning in warnings]
 

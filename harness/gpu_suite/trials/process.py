@@ -81,7 +81,7 @@ class Process:
     ) -> None:
         self.pid = pid
         self.outputs = Outputs(stem)
-        self.channel = Channel(connection.detach())
+        self.channel = Channel(connection.detach(), read_ahead=True)
         self.template = template
         self.children = 0
         self.status: int | None = None
