@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 Rows = dict[str, list[Mapping[str, Any]]]
 # "suite" lists the tests of all shards, so that a merge can name one that no shard ran.
 TABLES = ("tests", "executions", "kernels", "suite")
+_BATCH = 8192
 _encode = json.JSONEncoder(separators=(",", ":"), default=str).encode
 
 
@@ -45,6 +46,8 @@ class Journal:
 
     def add_execution(self, row: ExecutionRow) -> None:
         self._add("executions", [row.copy()])
+        if len(self._rows["executions"]) >= _BATCH:
+            self._convert_executions()
 
     def add_kernels(self, rows: list[KernelRow]) -> None:
         self._add("kernels", rows)
@@ -78,14 +81,19 @@ class Journal:
             self.problem = f"could not save the run in {self._store.path}: {_reason(error)}"
         return Frames([(run, tables)])
 
+    def _convert_executions(self) -> None:
+        """Executions are only ever added, so each is converted once, and then takes less room."""
+        from gpu_suite.history.tables import to_table
+
+        self._executions.append(to_table("executions", self._rows["executions"]))
+        self._rows["executions"] = []
+
     def _tables(self, tests: list[Entry]) -> "dict[str, pa.Table]":
         import pyarrow as pa
 
         from gpu_suite.history.tables import to_table
 
-        # Executions are only ever added, so each is converted once.
-        self._executions.append(to_table("executions", self._rows["executions"]))
-        self._rows["executions"] = []
+        self._convert_executions()
         return {
             "tests": to_table("tests", tests),
             "executions": pa.concat_tables(self._executions),
