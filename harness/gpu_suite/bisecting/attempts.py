@@ -40,6 +40,7 @@ class Attempts:
         before: Sequence[str],
         state: str | None,
         deadline: float,
+        mode: str,
     ) -> None:
         self.executions = 0
         self.processes = 0
@@ -61,7 +62,7 @@ class Attempts:
             *(inside.sub(lambda match: f"{match[1]}{worktree.path}", arg) for arg in pytest_args),
             *("--continue-on-collection-errors", "--maxfail=0", "--color=no"),
             *("-p", pruning.__name__),
-            *("--gpu-suite", "--gpu-mode=sequence", f"--gpu-order=@{self._order}"),
+            *("--gpu-suite", f"--gpu-mode={mode}", f"--gpu-order=@{self._order}"),
             f"--gpu-states={state or ''}",
             f"--gpu-store={scratch / 'store'}",
             f"--gpu-report={scratch / 'report.html'}",

@@ -45,12 +45,14 @@ def first_bad_commit(
     say: Callable[[str], None],
     seconds: float,
     expected: Error | None = None,
+    mode: str = "sequence",
 ) -> CommitSearch:
     """Search from ``good`` to HEAD in the current folder's repository.
 
     Out of time, or on Ctrl-C or SIGTERM, the result holds the commits that remain. A ``good`` that
     is unknown, or that fails in the same way as HEAD, is BadInput. ``expected`` is the
     failure seen in the user's checkout: a clean copy of HEAD may fail for want of ignored files.
+    ``mode`` is the ``--gpu-mode`` in which it fails.
     """
     repository = Repository(Path.cwd())
     start = repository.start_of_range(good)
@@ -63,7 +65,7 @@ def first_bad_commit(
     with _workplace(repository) as (worktree, scratch):
         deadline = monotonic() + seconds
         attempts = Attempts(
-            repository, worktree, scratch, nodeid, pytest_args, before, state, deadline
+            repository, worktree, scratch, nodeid, pytest_args, before, state, deadline, mode
         )
         search = Narrowing(
             repository,

@@ -4,6 +4,7 @@ import io
 import time
 from collections.abc import Generator, Sequence
 from dataclasses import replace
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +18,10 @@ from gpu_suite.history.recall import last_order
 from gpu_suite.history.store import Store
 from gpu_suite.records import FINDINGS, Cost, Entry, NotRun
 from gpu_suite.session import phases, states
+from gpu_suite.session.benches import replay_limit
 from gpu_suite.session.campaign import Campaign
 from gpu_suite.session.conductor import DIRECTOR
+from gpu_suite.session.lab import Lab
 from gpu_suite.session.selection import by_any_id, unknown_id
 from gpu_suite.session.suite import Test
 from gpu_suite.session.verdicts import decide
@@ -26,6 +29,7 @@ from gpu_suite.trials import muting
 
 _TRIES = 15  # a cause that works three times in ten is missed once in two hundred
 _TRIES_UNPROBED = 5
+_COLD_SECONDS = 15  # a new worktree has nothing compiled
 _SHARE_OF_TIME = 0.25  # of the search's, for making the failure show at all
 
 
@@ -45,6 +49,7 @@ class Director:
         self.cost: Cost = {"executions": 0, "processes": 0, "seconds": 0}
         self.not_run: list[NotRun] = []
         self.seconds = 0.0
+        self.options: list[str] = []  # what makes another pytest run the test as this one did
         self._order = order
         self._config: pytest.Config
         self._writer: Any = None
@@ -93,11 +98,26 @@ class Director:
         finally:
             if test is not None:
                 self.entry = campaign.verdicts.final(test)
+                self.options = self._options(campaign.lab, test)
             self.cost, self.not_run = campaign.lab.cost, campaign.lab.not_run
             self.seconds = campaign.lab.settings.bisect_time
             campaign.lab.progress.clear()
             if self._writer is not None:
                 self._writer._file = self.printed
+
+    def _options(self, lab: Lab, test: Test) -> list[str]:
+        limit = lab.settings.timeout or 0
+        if self.entry and self.entry["error"] and self.entry["error"]["kind"] == "timeout":
+            # Every bad commit waits this out, but it has to do for the tests before it too.
+            others = [earlier.test for turn in test.turns[:1] for earlier in turn.earlier]
+            limit = max(replay_limit(lab, other) or 0 for other in (test, *others))
+            limit = min(limit + _COLD_SECONDS, lab.settings.timeout or inf)
+        options = ["--gpu-repeat=1", f"--gpu-timeout={limit}"]
+        options += ["--gpu-probes=off"] * (not lab.settings.probes)
+        options += ["-n0"] * hasattr(self._config.option, "numprocesses")
+        if isinstance(seed := self._config.getoption("randomly_seed", None), int):
+            options.append(f"--randomly-seed={seed}")
+        return options
 
     def _find(self, campaign: Campaign) -> Test:
         items = [test.item for test in campaign.tests]
@@ -188,9 +208,13 @@ class Director:
         deadline = time.monotonic() + lab.settings.bisect_time * _SHARE_OF_TIME
         sequencer = phases.Sequencer(lab, 0, lambda _: None)
         lab.progress.begin("sequence", len(tests))
+        job = sequencer.job(tests, (), lab.seats[0])
+        alone = tests[-1].alone
+        if alone is not None and not alone.failed and (limit := lab.limit_for(tests[-1])):
+            job.trial = replace(job.trial, limits={tests[-1].ref: limit})  # its time is known
         runs = 0
         while runs < most and tests[-1].failing_turn is None and sequencer.halt is None:
-            sequencer.run([sequencer.job(tests, (), lab.seats[0])])
+            sequencer.run([job])
             runs += 1
             if time.monotonic() > deadline:
                 break

@@ -1,7 +1,7 @@
 """A plugin for runs at old commits: takes the tests that did not exist yet out of the order.
 
 The bad commit may be the one that added the culprit, so before it the test must run without. A
-test whose file exists but fails to import stays in, and pytest then refuses the order.
+commit where a culprit's file exists but fails to import cannot answer, so nothing runs there.
 """
 
 import os
@@ -25,7 +25,10 @@ class _Pruning:
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         *before, test = self._order.read_text(encoding="utf-8").split("\n")
         known = {item.nodeid for item in items}
-        kept = [n for n in before if n in known or f"{n}::".startswith(tuple(self._broken))]
+        broken = [n for n in before if f"{n}::".startswith(tuple(self._broken))]
+        if broken or test not in known:
+            raise pytest.UsageError(f"{[*broken, test][0]} was not collected")
+        kept = [nodeid for nodeid in before if nodeid in known]
         self._order.write_text("\n".join([*kept, test]), encoding="utf-8")
 
 

@@ -77,18 +77,20 @@ def _diagnose(args: argparse.Namespace, pytest_args: list[str]) -> tuple[Directo
 
 
 def _search_commits(args: argparse.Namespace, director: Director, entry: Entry) -> CommitSearch:
-    before = entry["culprits"] or entry["suspects"] if entry["verdict"] == "victim" else []
+    brittle = entry["verdict"] == "brittle"
+    before = [] if brittle else entry["culprits"] or entry["suspects"]
     if "suite" in entry["evidence"] and not entry["evidence"].get("alone", {"failed": 0})["failed"]:
         before = director.earlier
     return first_bad_commit(
         director.nodeid,
         args.good,
-        args.pytest_args,
+        [*args.pytest_args, *director.options],
         before,
         next(iter(entry["states"]), None),
         lambda text: print(inert(f"gpu-suite: {text}"), file=sys.stderr, flush=True),
         director.seconds or 600,
         entry["error"],
+        "isolated" if brittle else "sequence",  # another file's import may be all that it needs
     )
 
 
@@ -99,7 +101,8 @@ def run(args: argparse.Namespace) -> int:
     director, status = _diagnose(args, args.pytest_args)
     if isinstance(director.problem, OutsideTestpaths):
         folder = Path(args.nodeid.partition("::")[0]).parent
-        director, status = _diagnose(args, [*args.pytest_args, str(folder)])
+        args.pytest_args = [*args.pytest_args, str(folder)]
+        director, status = _diagnose(args, args.pytest_args)
     if director.problem is not None:
         raise director.problem
     if (entry := director.entry) is None or status == pytest.ExitCode.INTERNAL_ERROR:

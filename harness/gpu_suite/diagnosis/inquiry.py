@@ -19,7 +19,10 @@ ALONE: Steps = ()
 _RATE_RUNS = 12  # to put a rate on a flaky test
 _LASTING = 8  # hits in a row, alone, that make a change outside the process the better story
 _ENOUGH_MISSES = 8  # replays of the whole order before "it does not depend on order" is said
-_NEAR = 32
+_NEAR = 16  # steps after a cause that are always checked for one that undoes it
+_SMALL = 5  # steps, in a set that is cheap to try again
+_DOUBTS = 3  # a cause that shows 8 times in 8 seldom misses this many more in a row
+_MOST_UNDONE = 3
 _WEAKEST = 0.3  # the lowest rate of a cause that the search is built for
 
 
@@ -62,7 +65,8 @@ class Case:
     costs: Sequence[float]  # of each step, in seconds
     imports: int = 0  # this many leading steps are imports of files
     hints: Sequence[Steps] = ()  # the likeliest first
-    implies: Mapping[int, int] = field(default_factory=dict)  # test -> the import of its file
+    # A test -> the import of its file; a file -> that of the conftest above it.
+    implies: Mapping[int, int] = field(default_factory=dict)
     width: int = 1
     patience: int = 20  # replays that an effect gets to show again
     search: bool = True
@@ -92,6 +96,7 @@ class Inquiry:
         self._alone: list[bool] = []
         self._after: dict[Steps, Count] = {}
         self._confirmations = 0
+        self._undone: set[int] = set()  # causes whose effect did not last until the test
 
     def conclude(self) -> Conclusion:
         try:
@@ -140,35 +145,48 @@ class Inquiry:
         if not self._everything:
             return None
         hinted = search.guess(case.hints)
+        pointed = hinted and len(search.best) <= _DOUBTS  # the probes saw its change last
         if not hinted:
             self._try_alone(3)
-            if not ((imports and search.attempt(imports)) or search.halve(tests)):
+            if not ((imports and search.attempt(imports)) or search.scan(tests)):
                 return None
         self._shrink(1)
-        if not hinted and not self._reaches():
+        if not pointed and not self._reaches(cheaply=not hinted):
             return None
         return self._confirm(statistics.FEWEST_PAIRS)
 
-    def _reaches(self) -> bool:
-        """Whether the effect outlasts the steps that came after its cause, or one undoes it.
-
-        A long tail would double the search's cost, so then only the nearest are tried: a test that
-        cleans up is rarely far from the one that it cleans up after.
-        """
-        best, count = self._search.best, len(self._everything)
-        first = max(best[0], self._case.imports - 1)
-        last = min(count, first + 1 + max(_NEAR, count // 8))
-        with_tail = tuple(sorted({*best, *range(first + 1, last)}))
+    def _reaches(self, cheaply: bool = False) -> bool:
+        """Whether the effect outlasts the steps that came after its cause, or one undoes it."""
+        search, imports = self._search, self._case.imports
+        best = search.best
+        tail = self._everything[max(best[0] + 1, imports) :]
+        if cheaply and len(tail) > _NEAR and self._has_no_rival(len(tail)):
+            tail = tail[:_NEAR]
+        with_tail = tuple(sorted({*best, *tail}))
         if with_tail == best or self._bench.explore([with_tail])[0]:
             return True
-        self._search.best, self._search.shown = self._everything, False
+        self._undone.update(best)
+        search.best, search.shown = self._everything, False
         return False
+
+    def _has_no_rival(self, most: int) -> bool:
+        """Were it undone, an earlier step would be the cause. Those may be fewer to run."""
+        search = self._search
+        earlier = self._everything[self._case.imports : search.best[0]]
+        untried = tuple(step for step in earlier if step not in search.cleared)
+        return not untried or (len(untried) < most and not self._bench.explore([untried])[0])
+
+    def _leave_out_undone(self, tries: int) -> None:
+        rest = tuple(step for step in self._search.best if step not in self._undone)
+        if rest and rest != self._search.best:
+            self._search.guess([rest] * tries)
 
     def _confirm(self, pairs: int) -> Conclusion | None:
         """New trials, their number fixed beforehand. They may stop early, but only to acquit."""
         self._confirmations += 1
         best = self._search.best
-        arms = [arm for _ in range(pairs) for arm in self._rng.sample([best, ALONE], 2)]
+        # Shuffled as a whole: pair by pair, a test that fails every other time could keep step.
+        arms = self._rng.sample([best, ALONE] * pairs, 2 * pairs)
         after, alone = Count(), Count()
         for arm, hit in zip(arms, self._bench.replay(arms, confirming=True), strict=False):
             (alone if arm == ALONE else after).add(self._note(arm, hit))
@@ -185,14 +203,19 @@ class Inquiry:
             enough = misses >= min(_ENOUGH_MISSES, case.patience) or not self._everything
             return self._conclusion(Answer.VANISHED if enough else Answer.UNKNOWN)
         if self._rate(1) == 1 and not self._confirmations:
+            self._leave_out_undone(1)
             self._shrink(1)
-            if self._rate(3) == 1 and not self._reaches():
+            for _ in range(_MOST_UNDONE):
+                if self._rate(3) < 1 or self._reaches():
+                    break
                 self._cut_front()
+                self._leave_out_undone(1)
                 self._shrink(1)
             if self._rate(3) == 1 and (conclusion := self._confirm(statistics.FEWEST_PAIRS)):
                 return conclusion
         # It works only some of the time, so it takes many misses to say that a step is needed.
         self._try_alone(case.patience)
+        self._leave_out_undone(statistics.tries_for(_WEAKEST))
         self._shrink(statistics.tries_for(_WEAKEST))
         after = self._after.setdefault(search.best, Count())
         for hit in self._bench.explore([search.best] * 20):
@@ -231,12 +254,18 @@ class Inquiry:
     def _shrink(self, tries: int) -> None:
         search = self._search
         search.shrink(tries)
+        if tries == 1 and len(search.best) <= _SMALL:
+            # Confirmation clears no member: one miss by chance would have an innocent step blamed.
+            search.prune(_DOUBTS)
         # Running a test imports its file. If the import is enough, the test is innocent.
-        for step in search.best:
-            if (implied := self._case.implies.get(step)) is not None:
+        untried = list(search.best)
+        while untried:
+            step = untried.pop()
+            if step in search.best and (implied := self._case.implies.get(step)) is not None:
                 weaker = tuple(sorted({*search.best, implied} - {step}))
-                if search.guess([weaker] * tries):
+                if search.guess([weaker] * max(tries, _DOUBTS * (len(weaker) <= _SMALL))):
                     search.shrink(tries)
+                    untried.append(implied)
 
     def _cut_front(self) -> None:
         """Find the shortest tail that shows it. A tail holds whatever undoes a step inside it."""

@@ -10,9 +10,11 @@ Rules that every pass obeys:
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
-from itertools import accumulate
+from itertools import accumulate, groupby
+from math import isqrt
 
 Steps = tuple[int, ...]
+_MOST_PIECES = 16
 
 
 class Search:
@@ -25,6 +27,7 @@ class Search:
         self._width = width
         self.best: Steps = tuple(range(len(costs)))
         self.shown = False
+        self.cleared: set[int] = set()  # steps in a part that `scan` tried in vain
 
     def accept(self, steps: Steps) -> None:
         self.best, self.shown = steps, True
@@ -50,20 +53,42 @@ class Search:
         middle = max(1, middle)
         return steps[:middle], steps[middle:]
 
-    def halve(self, steps: Steps) -> bool:
-        """Bet on one certain cause: try the later half, else take the earlier one on trust.
+    def _pieces(self, steps: Steps) -> list[Steps]:
+        """Parts that take equally long. More would save executions, and cost processes."""
+        times = list(accumulate(self._costs[step] for step in steps))
+        length = times[-1] / min(max(2, isqrt(len(steps))), _MOST_PIECES)
+        middles = {s: time - self._costs[s] / 2 for s, time in zip(steps, times, strict=True)}
+        return [tuple(piece) for _, piece in groupby(steps, lambda step: middles[step] // length)]
 
-        That runs each step about once. Returns whether anything showed the effect.
+    def scan(self, steps: Steps) -> bool:
+        """Bet on one certain cause: try piece after piece, from the last, and halve the first hit.
+
+        That runs each step once at most, but for those of one piece.
         """
-        found = False
+        untried = self._pieces(steps)[::-1] if steps else []
+        while untried:
+            batch, untried = untried[: self._width], untried[self._width :]
+            shown = self._shows(batch)
+            for piece, hit in zip(batch, shown, strict=True):
+                self.cleared.update(() if hit else piece)
+            if any(shown):
+                self.accept(batch[shown.index(True)])
+                self._halve()
+                return True
+        return False
+
+    def _halve(self) -> None:
+        """Try the later half, else take the earlier one on trust."""
+        steps = self.best
         while len(steps) > 1:
             earlier, later = self._split(steps)
-            shown = self.attempt(later)
-            found |= shown
-            steps = later if shown else earlier
-        if steps and not (found and steps == self.best):
-            found |= self.attempt(steps)
-        return found
+            steps = later if self.attempt(later) else earlier
+        if steps != self.best:
+            self.attempt(steps)
+
+    def prune(self, tries: int) -> None:
+        """Ask again whether each step is needed."""
+        self._drop([(step,) for step in self.best], tries)
 
     def shrink(self, tries: int = 1) -> None:
         """Leave out ever smaller parts of `best`, until no single step can go.

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from gpu_suite.diagnosis.search import Steps
@@ -40,6 +40,17 @@ def lasting(traces: Sequence[Trace]) -> dict[str, list[int]]:
     return authors
 
 
+def _partly_undone(traces: Sequence[Trace], authors: Mapping[str, list[int]], step: int) -> bool:
+    return any(step not in authors.get(change["what"], ()) for change in traces[step].changes)
+
+
+def lasted(traces: Sequence[Trace], steps: Sequence[int]) -> bool:
+    """Whether each step had the last word on some value, and nothing of its doing was put back."""
+    authors = lasting(traces)
+    last = {chain[-1] for chain in authors.values()}
+    return all(step in last and not _partly_undone(traces, authors, step) for step in steps)
+
+
 def hints(traces: Sequence[Trace], kind: str, text: str) -> list[Steps]:
     """Sets worth trying before a search, best first. `text` is the failure, with its source."""
     words = set(re.findall(r"\w+", text.lower()))
@@ -54,7 +65,10 @@ def hints(traces: Sequence[Trace], kind: str, text: str) -> list[Steps]:
     holders = [step for step, trace in enumerate(traces) if trace.retained >= NOTABLE_BYTES]
     if holders and kind == "out-of-memory":
         scores[max(holders, key=lambda step: traces[step].retained)] += 150
-    ranked = sorted(scores, key=lambda step: (-scores[step], -step))
+    # What is left of a step that was cleaned up after may be beside the point.
+    ranked = sorted(
+        scores, key=lambda step: (_partly_undone(traces, authors, step), -scores[step], -step)
+    )
     found: list[Steps] = [(step,) for step in ranked[:_SINGLES]]
     everyone = {step for steps in authors.values() for step in steps}
     if kind == "out-of-memory":

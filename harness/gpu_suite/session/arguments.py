@@ -3,6 +3,7 @@
 import os
 import shlex
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import pytest
@@ -23,6 +24,9 @@ _COSMETIC = frozenset(
     "no_cov benchmark_json benchmark_save benchmark_autosave randomly_seed".split()
 )
 _COSMETIC_FAMILIES = ("gpu_", "cov_")
+_ROOT_FILES = (
+    "pytest.toml .pytest.toml pytest.ini .pytest.ini pyproject.toml tox.ini setup.cfg setup.py"
+).split()
 
 
 class Argument(NamedTuple):
@@ -101,6 +105,22 @@ def that_matter(config: pytest.Config) -> list[str]:
     if isinstance(seed := config.getoption("randomly_seed", None), int):
         options += [f"--randomly-seed={seed}", "--randomly-dont-reorganize"]
     return options
+
+
+def same_root(config: pytest.Config, paths: Sequence[str]) -> list[str]:
+    """Given only these files, pytest may settle on a nearer ini file. These options prevent it."""
+    start, root = config.invocation_params.dir, config.rootpath
+    folders = {Path(os.path.normpath(start / path)).parent for path in paths}
+    folders.update(parent for folder in list(folders) for parent in folder.parents)
+    inner = (folder for folder in folders if root in folder.parents)
+    if config.getoption("inifilename") or not any(
+        (folder / name).is_file() for folder in inner for name in _ROOT_FILES
+    ):
+        return []
+    words = [] if config.getoption("rootdir") else [f"--rootdir={relative(root, str(start))}"]
+    if config.inipath is None:
+        return [*words, f"--confcutdir={relative(root, str(start))}"]
+    return [*words, "-c", relative(config.inipath, str(start))]
 
 
 def of_the_sequence(config: pytest.Config) -> list[str]:

@@ -1,9 +1,12 @@
 """Answers an inquiry's questions with real trials."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
+from gpu_suite.diagnosis import statistics, suspects
 from gpu_suite.diagnosis.inquiry import ALONE, Count
 from gpu_suite.diagnosis.search import Steps
 from gpu_suite.session.lab import Job, Lab
@@ -13,6 +16,12 @@ from gpu_suite.session.suite import Stretch, Test, Turn
 from gpu_suite.trials.model import Execution, Failure, TrialResult
 
 _HANG_SECONDS = 2.0  # on top of five times what the test takes when it does not hang
+_MOST_NAMED = 100  # files; pytest finds more than these faster by itself
+_RECRUITING_TRIES = 8  # for a cause that works only some of the time
+
+
+def hang_limit(seconds: float) -> float:
+    return round(_HANG_SECONDS + 5 * seconds, 1)
 
 
 def replay_limit(lab: Lab, test: Test) -> float | None:
@@ -22,8 +31,16 @@ def replay_limit(lab: Lab, test: Test) -> float | None:
     healthy = [run.row.get("seconds") or 0 for run in test.executions if run.failure is None]
     if failure is None or failure.error["kind"] != "timeout" or not healthy:
         return lab.limit_for(test)
-    limit = round(_HANG_SECONDS + 5 * max(healthy), 1)
+    limit = hang_limit(max(healthy))
     return min(limit, lab.settings.timeout or limit)
+
+
+def trace_of(execution: Execution) -> suspects.Trace:
+    row = execution.row
+    retained = (row.get("gpu_retained_bytes") or 0) + (row.get("gpu_local_bytes") or 0) * any(
+        "stack" in change["what"] for change in execution.changes
+    )
+    return suspects.Trace(execution.changes, max(retained or execution.host_grown, 0))
 
 
 @dataclass(eq=False)
@@ -44,6 +61,10 @@ class Subject:
         """Whether it ran out of memory on a card that other xdist workers were using."""
         kind, seat = self.failure.error["kind"], self.turn.stretch.seat
         return not self.brittle and kind == "out-of-memory" and seat.has_neighbour(seats)
+
+    def saw_last(self, positions: Sequence[int]) -> bool:
+        """Whether the probes saw what these earlier turns changed last until this one."""
+        return suspects.lasted([trace_of(turn.execution) for turn in self.turn.earlier], positions)
 
     def shows(self, execution: Execution | None, steps: Steps) -> bool:
         if execution is None or not execution.ran or execution.outcome == "skipped":
@@ -128,16 +149,17 @@ class OrderBench(_Bench):
         subject: Subject,
         others: Sequence[Subject],
         order_replays: dict[Stretch, list[TrialResult]],
-        undone: Callable[[Subject, Test], bool],
     ) -> None:
         super().__init__(lab, deadline, width)
         self.subject = subject
         self.seat: Seat = subject.turn.stretch.seat
-        self.files = [path for path in lab.files.rank if path != subject.test.ref.path]
+        own = subject.test.ref.path
+        self._conftests = [path for path in lab.files.conftests() if not lab.files.loads(own, path)]
+        self.files = [*self._conftests]
+        self.files += (path for path in lab.files.rank if path not in (own, *self._conftests))
         self.turns = subject.turn.earlier
         self.companions: list[Subject] = []
         self._others = others
-        self._undone = undone
         self._order_replays = order_replays
         self._orders_used = 0
 
@@ -150,12 +172,28 @@ class OrderBench(_Bench):
     def imports(self, steps: Steps) -> list[str]:
         return [self.files[step] for step in steps if step < len(self.files)]
 
-    def job(self, steps: Steps, then: Sequence[Subject] = (), **fields: Any) -> Job:
-        tests = [*self.tests(steps), *(subject.test for subject in then or [self.subject])]
+    @cached_property
+    def implies(self) -> dict[int, int]:
+        """For each step, the import that it cannot go without."""
+        step_of = {path: step for step, path in enumerate(self.files)}
+        found = {
+            len(self.files) + index: step_of[turn.test.ref.path]
+            for index, turn in enumerate(self.turns)
+            if turn.test.ref.path in step_of
+        }
+        for conftest in self._conftests:  # the nearest comes last
+            loads = self._lab.files.loads
+            below = (path for path in self.files if path != conftest and loads(path, conftest))
+            found.update((step_of[path], step_of[conftest]) for path in below)
+        return found
+
+    def job(self, steps: Steps, then: Sequence[Test] = (), **fields: Any) -> Job:
+        tests = [*self.tests(steps), *(then or [self.subject.test])]
         imports = self.imports(steps)
         whole = bool(imports) and len(imports) == len(self.files)
         limits = {test.ref: limit for test in tests if (limit := replay_limit(self._lab, test))}
-        also = None if whole else imports
+        # The whole collection may do more than import these files, and they would get the blame.
+        also = None if whole and len(imports) > _MOST_NAMED else imports
         return self._lab.job(tests, also, self.seat, limits=limits, shared=whole, **fields)
 
     def _shows(self, steps: Steps, job: Job, result: TrialResult) -> bool:
@@ -164,14 +202,15 @@ class OrderBench(_Bench):
     def replay(self, sets: Sequence[Steps], confirming: bool = False) -> Iterator[bool]:
         everything = len(self.files) + len(self.turns)
         if confirming:
-            self._recruit(max(sets, key=len))
+            certain = len(sets) == 2 * statistics.FEWEST_PAIRS
+            self._recruit(max(sets, key=len), 1 if certain else _RECRUITING_TRIES)
         for number, steps in enumerate(sets):
             to_come = len(sets) - number
             if not confirming and steps and len(steps) == everything:
                 yield self._whole_order(to_come)
                 continue
             company = self.companions if confirming else []
-            job = self.job(steps, [self.subject, *company], start="fresh")
+            job = self.job(steps, _tests([self.subject, *company]), start="fresh")
             result = self._quietly(job, to_come)
             for other in company:
                 execution = execution_of(result, job, other.test)
@@ -193,30 +232,21 @@ class OrderBench(_Bench):
         self._orders_used += 1
         return self.subject.shows(next(iter(executions[position:]), None), (0,))
 
-    def _recruit(self, cause: Steps) -> None:
-        """Find the other subjects that this one step breaks, so that they share its trials."""
+    def _recruit(self, cause: Steps, tries: int) -> None:
+        """Find the other subjects with this very cause, so that they share its trials."""
         self.companions = []
-        if len(cause) != 1 or self.subject.turn.execution.fatal:
+        if self.subject.turn.execution.fatal:
             return
         pool = [other for other in self._others if self._could_share(other, cause)]
-        pool = self._showing(cause, pool)
-        for test in self.tests(cause):
-            # For one of them, importing the test's file may be enough.
-            if test.ref.path in self.files:
-                weaker = (self.files.index(test.ref.path),)
-                strangers = [other for other in pool if other.test.ref.path != test.ref.path]
-                explained = self._showing(weaker, strangers)
-                pool = [other for other in pool if other not in explained]
-        for steps in (cause, ALONE):  # together they must do what each did on its own
-            if pool:
-                job = self.job(steps, [self.subject, *pool])
-                (result,) = self._lab.results("diagnosis", [job], 1, self._deadline)
-                agree = [
-                    other
-                    for other in (self.subject, *pool)
-                    if other.shows(execution_of(result, job, other.test), steps) == bool(steps)
-                ]
-                pool = agree[1:] if self.subject in agree else []
+        pool = self._each_showing(cause, pool, tries)
+        pool = self._reached(cause, pool, tries)
+        for weaker in self._weaker(cause):
+            pool = _without(pool, self._showing(weaker, _tests(pool), pool, tries))
+        if pool:  # together they must do what each did on its own
+            group = [self.subject, *pool]
+            agree = self._showing(cause, _tests(group), group, tries)
+            agree = _without(agree, self._showing(ALONE, _tests(group), group, 1))
+            pool = agree[1:] if self.subject in agree else []
         for other in pool:
             other.after, other.alone = Count(), Count()
         self.companions = pool
@@ -229,15 +259,64 @@ class OrderBench(_Bench):
         for turn in self.turns_of(cause):
             if turn.stretch is not other.turn.stretch or turn.position >= other.turn.position:
                 return False
-            if self._undone(other, turn.test):
-                return False
-        return other.test.ref.path not in self.imports(cause)
+        return not any(self._lab.files.loads(other.test.ref.path, f) for f in self.imports(cause))
 
-    def _showing(self, steps: Steps, subjects: Sequence[Subject]) -> list[Subject]:
-        jobs = [self.job(steps, [subject]) for subject in subjects]
-        results = self._lab.results("diagnosis", jobs, self._width, self._deadline)
-        return [
-            subject
-            for subject, job, result in zip(subjects, jobs, results, strict=True)
-            if subject.shows(execution_of(result, job, subject.test), steps)
-        ]
+    def _weaker(self, cause: Steps) -> Iterator[Steps]:
+        """The cause with a step left out, or only its import left. Neither may be enough."""
+        for step in cause:
+            rest = {*cause} - {step}
+            if step in self.implies:
+                rest.add(self.implies[step])
+            if rest:
+                yield tuple(sorted(rest))
+
+    def _reached(self, cause: Steps, pool: list[Subject], tries: int) -> list[Subject]:
+        """Leave out those for which a test in between undoes the cause, or is a cause itself."""
+        positions = [turn.position for turn in self.turns_of(cause)]
+        unsure = [other for other in pool if positions and not other.saw_last(positions)]
+        if not unsure:
+            return pool
+        ends = [subject.turn.position for subject in (self.subject, *unsure)]
+        span = [turn.test for turn in self.subject.turn.stretch.turns[min(ends) : max(ends) + 1]]
+        if len(span) == len(ends):
+            return pool
+        reached = _without(unsure, self._showing(ALONE, span, unsure, 1))
+        return _without(pool, _without(unsure, self._showing(cause, span, reached, tries)))
+
+    def _showing(
+        self, steps: Steps, then: Sequence[Test], subjects: list[Subject], tries: int
+    ) -> list[Subject]:
+        """Those that show the effect in a trial that they share."""
+        missing = subjects
+        for _ in range(tries):
+            if missing:
+                job = self.job(steps, then)
+                (result,) = self._lab.results("diagnosis", [job], 1, self._deadline)
+                runs = dict(zip(job.tests, result.executions, strict=False))
+                missing = [each for each in missing if not each.shows(runs.get(each.test), steps)]
+        return _without(subjects, missing)
+
+    def _each_showing(self, steps: Steps, subjects: list[Subject], tries: int) -> list[Subject]:
+        """Those that show the effect in a trial of their own."""
+        missing = subjects
+        files = Counter(subject.test.ref.path for subject in subjects)
+        for _ in range(tries):
+            jobs = [self.job(steps, [subject.test]) for subject in missing]
+            for subject, job in zip(missing, jobs, strict=True):
+                job.trial = replace(job.trial, shared=files[subject.test.ref.path] > 2)
+            results = self._lab.results("diagnosis", jobs, self._width, self._deadline)
+            missing = [
+                subject
+                for subject, job, result in zip(missing, jobs, results, strict=True)
+                if not subject.shows(execution_of(result, job, subject.test), steps)
+            ]
+        return _without(subjects, missing)
+
+
+def _tests(subjects: Sequence[Subject]) -> list[Test]:
+    return [subject.test for subject in subjects]
+
+
+def _without(subjects: Sequence[Subject], others: Sequence[Subject]) -> list[Subject]:
+    gone = set(others)
+    return [subject for subject in subjects if subject not in gone]

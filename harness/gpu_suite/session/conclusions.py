@@ -1,13 +1,14 @@
 """Words an inquiry's conclusion as a test's entry."""
 
 from collections.abc import Sequence
+from math import ceil, log
 
 from gpu_suite.commands.common import count
 from gpu_suite.diagnosis import statistics, suspects
 from gpu_suite.diagnosis.inquiry import Answer, Conclusion, Count
 from gpu_suite.records import Holder, Tally
 from gpu_suite.session import forensics
-from gpu_suite.session.benches import OrderBench, Subject, replay_limit
+from gpu_suite.session.benches import OrderBench, Subject, hang_limit, replay_limit, trace_of
 from gpu_suite.session.lab import Lab
 from gpu_suite.session.reproduce import Commands
 from gpu_suite.session.states import Upset
@@ -15,7 +16,7 @@ from gpu_suite.session.suite import Test
 from gpu_suite.session.verdicts import decide, tally
 from gpu_suite.trials.model import Execution
 
-_REPEATS = 20  # in the command for a flaky test
+_FEWEST_REPEATS, _MOST_REPEATS = 5, 100  # in the command for a failure that takes luck
 
 
 def _failures(hits: Count, brittle: bool = False) -> Tally:
@@ -26,13 +27,19 @@ def _tries(conclusion: Conclusion) -> int:
     return statistics.tries_for(conclusion.after.hits / conclusion.after.runs)
 
 
+def _repeats(seen: Tally) -> int:
+    """Enough runs to show it 99 times in 100, were it a little rarer than it seemed."""
+    rate = 0.75 * max(seen["failed"], 1) / max(seen["runs"], 1)
+    return max(_FEWEST_REPEATS, min(ceil(log(0.01) / log(1 - rate)), _MOST_REPEATS))
+
+
 def flaky(commands: Commands, test: Test, shown: Execution, alone: Tally) -> None:
     evidence = {"alone": alone}
     if test.turns:
         evidence["suite"] = tally(turn.execution for turn in test.turns)
     rate = f"{alone['failed']} of {alone['runs']} runs ({alone['failed'] / alone['runs']:.0%})"
     summary = f"Fails by chance: {rate} alone. No other test is to blame."
-    command = commands.showing([test], shown.failure, repeat=_REPEATS)
+    command = commands.showing([test], shown.failure, repeat=_repeats(alone))
     decide(test, "flaky", shown, summary=summary, evidence=evidence, reproduce=command)
 
 
@@ -52,7 +59,9 @@ def of_order(
     after, alone = _failures(found.after, brittle), _failures(found.alone, brittle)
     if found.answer is not Answer.CONFIRMED:  # its first run alone is evidence as well
         alone = {"failed": alone["failed"] + brittle, "runs": alone["runs"] + 1}
-    if found.answer is Answer.CHANCE:
+    outcomes = [turn.execution.failed for turn in test.turns]
+    recovered = True in outcomes and False in outcomes[outcomes.index(True) :]
+    if found.answer is Answer.CHANCE or (found.answer is Answer.OUTSIDE and recovered):
         flaky(commands, test, shown, alone)
         return
     verdict = "brittle" if brittle else "victim"
@@ -64,7 +73,7 @@ def of_order(
     )
     opening = "Fails alone. Passes after" if brittle else "Passes alone. Fails after"
     eased = subject.squeezed(lab.seats) and after["runs"] and not after["failed"]
-    varied = len({turn.execution.failed for turn in test.turns}) > 1
+    varied = len(set(outcomes)) > 1
     if found.answer is Answer.CONFIRMED:
         entry.update(
             {"culprits": names, "confirmed": True, "cause": "tests" if tests else "import"}
@@ -79,7 +88,7 @@ def of_order(
     elif found.answer is Answer.ORDER:
         entry["summary"] = f"{opening} other tests; no culprit is confirmed."
     elif not brittle and (found.answer is Answer.VANISHED or varied or eased or not found.steps):
-        _vanished(lab, commands, subject, after, alone)
+        _vanished(lab, commands, subject, after, alone, found.answer is Answer.VANISHED)
     elif brittle and found.answer in (Answer.VANISHED, Answer.OUTSIDE):
         entry["verdict"] = "unresolved"
         entry["summary"] = (
@@ -89,7 +98,9 @@ def of_order(
     else:
         entry["verdict"] = "unresolved"
         entry["summary"] = "Outcomes differed, and replays could not tell order from chance."
-    if found.answer in (Answer.ORDER, Answer.UNKNOWN) and entry["verdict"] != "flaky":
+    if found.answer in (Answer.ORDER, Answer.UNKNOWN) and (
+        entry["verdict"] != "flaky" or (found.unfinished and found.after.hits)
+    ):
         # Until the search has narrowed the imports down, they are no lead.
         entry["suspects"] = (
             names[len(files) :] if tests and len(files) == len(bench.files) else names
@@ -100,17 +111,19 @@ def of_order(
             test.note(f"The search was {stopped if lab.settings.bisect_time else 'off'}.")
 
 
-def _vanished(lab: Lab, commands: Commands, subject: Subject, after: Tally, alone: Tally) -> None:
+def _vanished(
+    lab: Lab, commands: Commands, subject: Subject, after: Tally, alone: Tally, settled: bool
+) -> None:
     test, seat = subject.test, subject.turn.stretch.seat
     assert test.entry is not None
     suite = tally(turn.execution for turn in test.turns)
     suite = {"failed": suite["failed"] + after["failed"], "runs": suite["runs"] + after["runs"]}
     summary = (
         f"Failed {suite['failed']} of {count(suite['runs'], 'run')} in the same order, "
-        f"and none of {alone['runs']} alone. No other test is to blame."
-    )
+        f"and none of {alone['runs']} alone. "
+    ) + ("No other test is to blame." if settled else "No culprit was found.")
     test.entry.update({"verdict": "flaky", "evidence": {"suite": suite, "alone": alone}})
-    test.entry["reproduce"] = commands.up_to(subject.turn, _REPEATS)
+    test.entry["reproduce"] = commands.up_to(subject.turn, _repeats(suite))
     if len(lab.seats) > 1 and not after["failed"]:
         if subject.squeezed(lab.seats):
             test.entry.update({"cause": "neighbour", "reproduce": commands.whole_run()})
@@ -127,7 +140,7 @@ def _weigh(bench: OrderBench, subject: Subject, found: Conclusion) -> None:
     """Say so if it is the number of culprits that matters, and not which they are."""
     entry, turns = subject.test.entry, bench.turns_of(found.steps)
     assert entry is not None
-    traces = [forensics.trace_of(turn.execution) for turn in turns]
+    traces = [trace_of(turn.execution) for turn in turns]
     if not subject.brittle and suspects.by_amount(traces, subject.failure.error["kind"]):
         holders = [
             Holder(nodeid=turn.test.nodeid, bytes=trace.retained or None)
@@ -145,7 +158,7 @@ def complete(
     lab: Lab, commands: Commands, bench: OrderBench, group: Sequence[tuple[Subject, Conclusion]]
 ) -> None:
     """Add to confirmed entries what the culprits changed, and a command that was seen to work."""
-    first, found = group[0]
+    _, found = group[0]
     tests, files = bench.tests(found.steps), bench.imports(found.steps)
     changed = forensics.changed_by(lab, bench, found.steps)
     plain_will_do = False
@@ -153,18 +166,25 @@ def complete(
         test = subject.test
         assert test.entry is not None
         test.entry["changed"] = changed
-        if subject is not first and plain_will_do and not subject.failure.ours:
+        shown, imported = ([test], []) if subject.brittle else ([*tests, test], files)
+        certain = subject.brittle or conclusion.after.hits == conclusion.after.runs
+        repeat = 1 if certain else _repeats(_failures(conclusion.after))
+        likeliest = commands.showing(shown, subject.failure, imported, repeat=repeat)
+        test.entry["reproduce"] = likeliest
+        if plain_will_do and not subject.failure.ours:
             continue  # the same command but for the last id, and that pair was replayed
-        before = ([], []) if subject.brittle else (tests, files)
+        # The command has one limit for all its tests.
+        limits = [hang_limit(other.seconds) for other in shown[:-1]]
         command = commands.checked(
             bench.seat,
-            [*before[0], test],
+            shown,
             subject.failure,
-            before[1],
-            tries=1 if subject.brittle else _tries(conclusion),
-            limit=replay_limit(lab, test),
+            imported,
+            tries=2,
+            limit=max([replay_limit(lab, test) or 0, *limits]),
+            repeat=repeat,
         )
-        plain_will_do = command == test.entry["reproduce"]
+        plain_will_do = command == likeliest
         test.entry["reproduce"] = command
 
 

@@ -10,7 +10,7 @@ from gpu_suite.diagnosis.inquiry import Answer, Case, Conclusion, Inquiry
 from gpu_suite.diagnosis.search import Steps
 from gpu_suite.records import FINDINGS
 from gpu_suite.session import conclusions, forensics
-from gpu_suite.session.benches import OrderBench, StateBench, Subject
+from gpu_suite.session.benches import OrderBench, StateBench, Subject, trace_of
 from gpu_suite.session.lab import Job, Lab
 from gpu_suite.session.reproduce import Commands
 from gpu_suite.session.states import Upset
@@ -125,26 +125,22 @@ class Detective:
 
     def _case(self, bench: OrderBench, width: int) -> Case:
         subject, offset = bench.subject, len(bench.files)
-        traces = [forensics.trace_of(turn.execution) for turn in bench.turns]
+        traces = [trace_of(turn.execution) for turn in bench.turns]
         ranked = suspects.hints(traces, subject.failure.error["kind"], subject.failure.details)
         position = {turn.test: index for index, turn in enumerate(bench.turns)}
-        known: list[Steps] = [
+        causes = (
             tuple(position[test] for test in cause)
             for cause in self._causes[::-1]
-            if all(test in position and not _undone(subject, test) for test in cause)
-        ]
-        file_step = {path: step for step, path in enumerate(bench.files)}
+            if all(test in position for test in cause)
+        )
+        known: list[Steps] = [steps for steps in causes if suspects.lasted(traces, steps)]
         return Case(
             costs=[_LEAST_COST] * offset + [_cost(turn.execution) for turn in bench.turns],
             imports=offset,
             hints=[
                 tuple(offset + step for step in hint) for hint in dict.fromkeys(known[:3] + ranked)
             ],
-            implies={
-                offset + index: file_step[turn.test.ref.path]
-                for index, turn in enumerate(bench.turns)
-                if turn.test.ref.path in file_step
-            },
+            implies=bench.implies,
             width=width,
             patience=_SQUEEZED_PATIENCE if subject.squeezed(self._lab.seats) else Case.patience,
             search=self._time_left > 0,
@@ -157,9 +153,7 @@ class Detective:
         width = 1 if subject.failure.error["kind"] in ("out-of-memory", "timeout") else lab.jobs
         if subject.turn.stretch.seat.lane is not None:
             width = 1  # they all go by its worker's name
-        bench = OrderBench(
-            lab, self._deadline(), width, subject, others, self._order_replays, _undone
-        )
+        bench = OrderBench(lab, self._deadline(), width, subject, others, self._order_replays)
         if self._few or self._time_left > 0:
             before = count(len(bench.turns), "test")
             lab.progress.say(f"replaying {subject.test.nodeid}, which ran after {before}")
@@ -231,13 +225,3 @@ def _cost(execution: Execution) -> float:
     first = row.get("warmup") or row.get("position") == 0  # it paid for what the others then used
     seconds = row.get("call_seconds") if first else row.get("seconds")
     return _LEAST_COST + (seconds or 0)
-
-
-def _undone(subject: Subject, suspect: Test) -> bool:
-    """Whether the probes saw all that `suspect` changed put back before the subject ran."""
-    turns = subject.turn.earlier
-    step = next(index for index, turn in enumerate(turns) if turn.test is suspect)
-    if not turns[step].execution.changes:
-        return False
-    authors = suspects.lasting([forensics.trace_of(turn.execution) for turn in turns])
-    return not any(step in steps for steps in authors.values())

@@ -25,26 +25,28 @@ _NOT_A_KERNEL = ("exception", "timeout", "limit", "overrun", "init", "device-bus
 _OFTEN_NO_KERNEL = ("crash", "out-of-memory")
 
 
-def trace_of(execution: Execution) -> suspects.Trace:
-    row = execution.row
-    retained = (row.get("gpu_retained_bytes") or 0) + (row.get("gpu_local_bytes") or 0) * any(
-        "stack" in change["what"] for change in execution.changes
-    )
-    return suspects.Trace(execution.changes, max(retained or execution.host_grown, 0))
+def _own(path: str, changes: Sequence[Change]) -> Sequence[Change]:
+    """Less what pytest does to load any conftest, unless that is all there is."""
+    folder, name = os.path.split(path)
+    if name != "conftest.py":
+        return changes
+    own = [
+        change
+        for change in changes
+        if change["what"] != "sys.modules:conftest"
+        and not (change["what"] == "sys.path" and (change["after"] or "").endswith(folder))
+    ]
+    return own or changes
 
 
 def changed_by(lab: Lab, bench: OrderBench, cause: Steps) -> list[Change]:
     """What the culprits leave different, from a replay that looks harder than the sequence did."""
     turns = bench.turns_of(cause)
+    # The subject runs too: were a culprit the last test, it would tear down every fixture.
     job = bench.job(cause, watch="deep", probes=True)
-    if turns:  # else the subject stays: a trial needs a test
-        job = replace(job, tests=job.tests[: len(turns)])
-        job.trial = replace(job.trial, tests=job.trial.tests[: len(turns)])
     (result,) = lab.results("diagnosis", [job])
     del result.executions[len(turns) :]
-    steps: list[Sequence[Change]] = [
-        result.import_changes.get(path, []) for path in bench.imports(cause)
-    ]
+    steps = [_own(path, result.import_changes.get(path, [])) for path in bench.imports(cause)]
     changed = suspects.net_changes([*steps, *(run.changes for run in result.executions)])
     # A culprit that works only some of the time may have done nothing in that one replay.
     changed = changed or suspects.net_changes([turn.execution.changes for turn in turns])

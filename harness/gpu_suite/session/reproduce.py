@@ -1,5 +1,6 @@
 """Writes the command that shows a failure, and checks it by running it."""
 
+import glob
 import hashlib
 import os
 import shlex
@@ -13,7 +14,7 @@ import pytest
 from gpu_suite.session import arguments
 from gpu_suite.session.lab import Lab
 from gpu_suite.session.seats import Seat
-from gpu_suite.session.suite import Test, Turn
+from gpu_suite.session.suite import Stretch, Test, Turn
 from gpu_suite.trials.matching import relative
 from gpu_suite.trials.model import Failure
 from gpu_suite.trials.witness import Sighting
@@ -31,12 +32,20 @@ def _argument(test: Test) -> str:
     return f"{path}::{test.ref.name}" if test.ref.name else path
 
 
+def _only_loading(conftests: Sequence[str]) -> list[str]:
+    """Named itself, a conftest would be collected as a test file, and clash with its namesakes."""
+    folders = [os.path.dirname(path) or os.curdir for path in conftests]
+    ignored = [f"--ignore-glob={os.path.join(glob.escape(folder), '*')}" for folder in folders]
+    return [*map(_operand, folders), *ignored]
+
+
 class Commands:
     def __init__(self, config: pytest.Config, lab: Lab) -> None:
         self._config = config
         self._lab = lab
         self._directory = str(config.invocation_params.dir)
         self._as_module = os.path.basename(sys.argv[0]) == "__main__.py"
+        self._of_stretches: dict[tuple[Stretch, int], str] = {}
 
     @cached_property
     def _options(self) -> list[str]:
@@ -76,8 +85,10 @@ class Commands:
         """Ids, among files that are imported but run nothing, in the order of their import."""
         rank = self._lab.files.rank
         extra = [path for path in files if all(path != test.ref.path for test in tests)]
+        conftests = [path for path in extra if path not in rank]
+        extra = [path for path in extra if path in rank]
         first = min(rank.get(test.ref.path, 0) for test in tests)
-        words = [_operand(path) for path in extra if rank[path] < first]
+        words = [*_only_loading(conftests), *(_operand(p) for p in extra if rank[p] < first)]
         words += map(_argument, tests)
         words += [_operand(path) for path in extra if rank[path] >= first]
         for path in extra:
@@ -100,17 +111,22 @@ class Commands:
         if repeat > 1:
             harness.append(f"--gpu-repeat={repeat}")
         if failure is not None and failure.error["kind"] == "timeout":
-            harness.append(f"--gpu-timeout={limit or self._lab.settings.timeout:.3g}")
+            harness.append(f"--gpu-timeout={limit or self._lab.settings.timeout:g}")
         if not self._lab.settings.probes:
             harness.append("--gpu-probes=off")
-        if len(tests) + 2 * len(files) <= _MOST_IDS:
-            if state is None and repeat == 1 and not (failure is not None and failure.ours):
-                yield [*self._options, *self._operands(tests, files)]
-            if len(tests) == 1 or not any(map(_regroups, tests)):
-                yield [*self._options, *harness, *self._operands(tests, files)]
         paths = self._lab.files.in_order([*files, *(test.ref.path for test in tests)])
-        where = list(map(_operand, paths)) if len(paths) <= _MOST_IDS else self._as_given()
-        yield [*self._options, *harness, f"--gpu-order=@{self._order_file(tests)}", *where]
+        options = [*self._options, *arguments.same_root(self._config, paths)]
+        nameable = not any("[" in path or "::" in path for path in paths)  # pytest refuses those
+        if nameable and len(tests) + 2 * len(files) <= _MOST_IDS:
+            if state is None and repeat == 1 and not (failure is not None and failure.ours):
+                yield [*options, *self._operands(tests, files)]
+            if len(tests) == 1 or not any(map(_regroups, tests)):
+                yield [*options, *harness, *self._operands(tests, files)]
+        order = f"--gpu-order=@{self._order_file(tests)}"
+        if nameable and len(paths) <= _MOST_IDS and set(paths) <= self._lab.files.rank.keys():
+            yield [*options, *harness, order, *map(_operand, paths)]
+        else:
+            yield [*self._options, *harness, order, *self._as_given()]
 
     def _as_given(self) -> list[str]:
         config = self._config
@@ -139,16 +155,15 @@ class Commands:
         It is the run's own arguments where that is the same thing: a file for each of a thousand
         failures would cost more than the run.
         """
+        files = [*self._lab.files.rank]
         if turn.position < _MOST_IDS // 2:
             tests = [*(earlier.test for earlier in turn.earlier), turn.test]
-            return self.showing(
-                tests, turn.execution.failure, list(self._lab.files.rank), None, repeat
-            )
-        if turn.stretch.order_command is None:
+            return self.showing(tests, turn.execution.failure, files, None, repeat)
+        if (key := (turn.stretch, repeat)) not in self._of_stretches:
             tests = [other.test for other in turn.stretch.turns]
-            forms = self._forms(tests, None, list(self._lab.files.rank), None, repeat)
-            turn.stretch.order_command = shlex.join([*self._program, *list(forms)[-1]])
-        return turn.stretch.order_command
+            forms = self._forms(tests, None, files, None, repeat)
+            self._of_stretches[key] = shlex.join([*self._program, *list(forms)[-1]])
+        return self._of_stretches[key]
 
     def checked(
         self,
@@ -159,20 +174,21 @@ class Commands:
         state: str | None = None,
         tries: int = 1,
         limit: float | None = None,
+        repeat: int = 1,
     ) -> str:
         """A command that was seen to run these tests in this order, and to end in this failure."""
         victim = tests[-1]
-        seconds = self._lab.patience + sum(self._lab.limit_for(test) or 3600 for test in tests)
+        seconds = self._lab.patience + repeat * sum(self._lab.limit_for(t) or 3600 for t in tests)
         programs = [self._program, *[_MODULE] * (self._as_module and self._program is _PLAIN)]
         command = ""
-        for form in self._forms(tests, failure, files, state, limit=limit):
+        for form in self._forms(tests, failure, files, state, repeat, limit):
             for program in programs:
                 command = shlex.join([*program, *form])
                 for _ in range(tries):
                     seen = self._lab.witness(seat, program is _MODULE, form, seconds)
                     if _shows(seen, tests, failure):
                         return command
-                    if [sighting.name for sighting in seen] != [test.ref.name for test in tests]:
+                    if not _in_order(seen, tests):
                         break
         victim.note("The reproduce command did not show the failure when it was run to check it.")
         return command
@@ -195,10 +211,15 @@ def _regroups(test: Test) -> bool:
     return any(scope.value != "function" for scope in scopes.values())
 
 
+def _in_order(seen: Sequence[Sighting], tests: Sequence[Test]) -> bool:
+    """A sighting without a name is a file that failed to import, as a culprit may."""
+    return [each.name for each in seen if each.name] == [t.ref.name for t in tests if t.ref.name]
+
+
 def _shows(seen: Sequence[Sighting], tests: Sequence[Test], failure: Failure) -> bool:
     if failure.signature == ("collect",):
         return any(sighting.outcome == "failed" for sighting in seen)
-    if [sighting.name for sighting in seen] != [test.ref.name for test in tests]:
+    if not seen or not _in_order(seen, tests):
         return False
     last = seen[-1]
     if last.outcome == "crashed":

@@ -1,7 +1,9 @@
 """The selected tests, and what has been seen of each so far."""
 
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -24,7 +26,6 @@ class Stretch:
 
     seat: "Seat"
     turns: list["Turn"] = field(default_factory=list)
-    order_command: str | None = None
 
 
 class Turn(NamedTuple):
@@ -100,8 +101,24 @@ class Files:
             self.rank.setdefault(path, len(self.rank))
             self._collectors.setdefault(path, collector)
 
+    def conftests(self) -> list[str]:
+        """Those that collection loaded, each after the ones above it."""
+        paths = (Path(str(m.__file__)) for m in self._config.pluginmanager._conftest_plugins)
+        ordered = sorted(paths, key=lambda path: path.parent.parts)
+        return [relative(path, str(self._config.invocation_params.dir)) for path in ordered]
+
+    def loads(self, path: str, other: str) -> bool:
+        """Whether collecting `path` imports `other`: itself, or a conftest above it."""
+        start = self._config.invocation_params.dir
+        folder, name = os.path.split(os.path.normpath(os.path.join(start, other)))
+        below = os.path.normpath(os.path.join(start, path)).startswith(os.path.join(folder, ""))
+        return path == other or (name == "conftest.py" and below)
+
     def nodeid(self, path: str) -> str:
-        return (path in self._collectors and self._collectors[path].nodeid) or path
+        if path not in self._collectors:
+            whole = self._config.invocation_params.dir / path
+            return Path(relative(whole, str(self._config.rootpath))).as_posix()
+        return self._collectors[path].nodeid or path
 
     def in_order(self, paths: Iterable[str]) -> tuple[str, ...]:
         return tuple(sorted(set(paths), key=lambda path: self.rank.get(path, -1)))

@@ -130,7 +130,10 @@ class Nursery:
         """The paths whose conftests load first. None means those of the command line."""
         if trial.imports is None or self._all_anchors or "--pyargs" in self._household.origin.args:
             return None
-        return list({os.path.dirname(path): path for path in trial.imports}.values())
+        # A conftest that is a suspect itself loads later, when the watcher is there to see it.
+        late = "conftest.py" if trial.watch == "deep" else None
+        paths = (path for path in trial.imports if os.path.basename(path) != late)
+        return list({os.path.dirname(path): path for path in paths}.values())
 
     def _key(self, trial: Trial, stage: int) -> Hashable | None:
         """Equal for trials that can share a template at this stage; None if it is of no use."""
