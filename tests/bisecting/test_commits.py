@@ -59,7 +59,9 @@ class Repo:
 
     def state(self):
         views = ("status -sb --ignored", "diff HEAD", "worktree list", "for-each-ref", "reflog")
-        return [self.git(*view.split()) for view in views], sorted(os.listdir(self.path / ".git"))
+        # git makes packed-refs whenever it deletes a reference; the views show what is in it.
+        names = set(os.listdir(self.path / ".git")) - {"packed-refs"}
+        return [self.git(*view.split()) for view in views], names
 
     def bisect(self, good, before=(), state=None, seconds=300):
         return first_bad_commit(TEST, good, [], before, state, self.said.append, seconds)
