@@ -31,7 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     subparsers = parser.add_subparsers(dest="subcommand", required=True, metavar="SUBCOMMAND")
     for name, job in SUBCOMMANDS.items():
-        subparser = subparsers.add_parser(name, help=job, description=job.capitalize() + ".")
+        subparser = subparsers.add_parser(name, help=job, description=f"{job[0].upper()}{job[1:]}.")
         if words[:1] == [name]:
             module = import_module(f"gpu_suite.commands.{name}")
             module.add_arguments(subparser)
