@@ -2,6 +2,8 @@
 
 import subprocess
 
+from support.hasty import hasten
+
 PAIR = """
     import os
     def test_victim(): assert "X" not in os.environ
@@ -35,7 +37,7 @@ def test_the_order_comes_from_a_log_and_only_json_is_printed(suite):
 
 def test_without_a_file_it_is_the_last_runs_order_else_pytests(suite):
     suite.write(test_a=PAIR)
-    result = suite.command("bisect", VICTIM, "--gpu-bisect-time=0")
+    result = suite.command("bisect", VICTIM, "--gpu-bisect-time=0", "--gpu-states=cold-start")
     assert result.status == 0
     assert "did not reproduce. Tried: alone once; 1 time after 0 tests" in result.out
     suite.run("--gpu-mode=sequence", "--gpu-order=reverse")
@@ -79,6 +81,7 @@ def test_good_finds_the_commit_that_brought_the_polluter(suite):
         git("commit", "-m", f"Change {', '.join(files)}")
         return git("rev-parse", "HEAD")
 
+    hasten(suite)
     git("init")
     suite.write({".gitignore": "__pycache__"})
     good = commit(ops="BLOCK = 1", test_b="import ops\ndef test_victim(): assert ops.BLOCK == 1")

@@ -109,11 +109,12 @@ def test_commits_that_cannot_answer_are_not_blamed(repo):
     assert f"{commits[1][:10]} skipped: it fails in another way" in said
 
 
-def test_the_commit_that_added_the_culprit(repo):
+def test_a_commit_where_the_culprit_does_not_import_is_not_good(repo):
     polluter = "from ops import tuning\ndef test_tune(): tuning.BLOCK = 512"
-    bad = repo.commit("Test tuning", {"tests/test_tune.py": polluter})
+    broken = repo.commit("Test tuning", {"tests/test_tune.py": f"import absent\n{polluter}"})
+    mended = repo.commit("Mend the import", {"tests/test_tune.py": polluter})
     found = repo.bisect("good", before=["tests/test_tune.py::test_tune"])
-    assert (found.commit, found.note) == (bad, None)
+    assert (found.commit, found.candidates) == (None, [broken, mended])
 
 
 def test_a_failure_that_needs_a_state(repo):

@@ -1,6 +1,8 @@
 """The search and its statistics, against simulated suites with noise."""
 
 import random
+from functools import cache
+from itertools import cycle
 from math import comb
 
 import pytest
@@ -10,23 +12,29 @@ from gpu_suite.diagnosis.inquiry import Answer, Case, Inquiry, OutOfTime
 
 
 class Simulation:
-    """`rate(steps)` is the chance that the effect shows after them."""
+    """`rate(steps)` is the chance that the effect shows after them.
+
+    Forks share their random state, so the same steps always get the same draw there.
+    """
 
     def __init__(self, rate, rng, trials=None):
         self.rate, self.rng, self.trials = rate, rng, trials
         self.executions = 0
+        self.forks_draw = cache(lambda steps: rng.random())
+        if rng.random() < 0.5:  # no step draws but the cause
+            self.forks_draw = lambda steps, draw=rng.random(): draw  # noqa: B008
 
-    def _run(self, steps):
+    def _run(self, steps, fresh=True):
         if self.trials is not None:
             self.trials -= 1
             if self.trials < 0:
                 raise OutOfTime
         assert list(steps) == sorted(set(steps))
         self.executions += len(steps) + 1
-        return self.rng.random() < self.rate(steps)
+        return (self.rng.random() if fresh else self.forks_draw(steps)) < self.rate(steps)
 
-    def explore(self, sets):
-        return [self._run(steps) for steps in sets]
+    def explore(self, sets, fresh=False):
+        return [self._run(steps, fresh) for steps in sets]
 
     def replay(self, sets, confirming=False):
         return map(self._run, sets)
@@ -78,6 +86,41 @@ def test_the_polluter_that_a_cleaner_undid_is_not_the_culprit():
         assert (found.answer, found.steps) == (Answer.CONFIRMED, (culprit,)), seed
 
 
+def test_however_far_away_the_cleaner_is_and_whichever_polluter_comes_first():
+    for seed in range(300):
+        rng = random.Random(seed)
+        size = rng.randint(5, 300)
+        cause, *pair = rng.sample(range(size), 3)
+
+        def rate(steps, cause=cause, pair=pair):
+            return cause in steps or (min(pair) in steps and max(pair) not in steps)
+
+        everyone = [tuple(range(size))] * (seed % 2)  # as when every test writes to one log
+        found, _ = inquire(rate, size, seed, width=1 + seed % 3, hints=everyone)
+        assert (found.answer, found.steps) == (Answer.CONFIRMED, (cause,)), seed
+
+
+def test_a_test_that_fails_every_other_time_blames_nobody():
+    for seed in range(3000):
+        turns = cycle([1, 0])
+        found, _ = inquire(lambda _, turns=turns: next(turns), 5, seed, hints=[(0,)])
+        assert found.answer is Answer.CHANCE
+
+
+def test_the_import_behind_a_test_is_followed_up_to_its_conftest():
+    conftest, file, test = 0, 2, 5
+    implies = {test: file, file: conftest}
+    found, _ = inquire(
+        lambda steps: bool({conftest, file, test} & set(steps)),
+        8,
+        0,
+        imports=3,
+        implies=implies,
+        hints=[(test,)],
+    )
+    assert (found.answer, found.steps) == (Answer.CONFIRMED, (conftest,))
+
+
 def test_a_matter_of_amount_gives_a_set_from_which_none_can_go():
     for seed in range(20):
         rng = random.Random(seed)
@@ -92,16 +135,16 @@ def test_a_matter_of_amount_gives_a_set_from_which_none_can_go():
         assert not any(rate(set(found.steps) - {step}) for step in found.steps)
 
 
-@pytest.mark.parametrize("rate", [0.3, 0.5, 0.8])
+@pytest.mark.parametrize("rate", [0.3, 0.5, 0.8, 0.9])
 def test_a_cause_that_works_some_of_the_time(rate):
     right = 0
     for seed in range(200):
         cause = random.Random(seed).randrange(60)
         found, _ = inquire(needs(cause, rate=rate), 60, seed)
         right += (found.answer, found.steps) == (Answer.CONFIRMED, (cause,))
-        assert found.answer is not Answer.CONFIRMED or cause in found.steps
+        assert found.answer is not Answer.CONFIRMED or found.steps == (cause,), seed
         assert found.answer is not Answer.CHANCE
-    assert right >= 180
+    assert right >= 185
 
 
 def test_flaky_tests_blame_nobody():

@@ -64,6 +64,7 @@ class Attempts:
             *("-p", pruning.__name__),
             *("--gpu-suite", f"--gpu-mode={mode}", f"--gpu-order=@{self._order}"),
             f"--gpu-states={state or ''}",
+            "--gpu-bisect-time=0",  # this search does its own repeating
             f"--gpu-store={scratch / 'store'}",
             f"--gpu-report={scratch / 'report.html'}",
             f"--gpu-json={self._result}",

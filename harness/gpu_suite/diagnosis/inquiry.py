@@ -7,7 +7,7 @@ module knows of them is what a `Bench` answers, so it runs as well against a sim
 
 import random
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Protocol
@@ -17,13 +17,13 @@ from gpu_suite.diagnosis.search import Search, Steps
 
 ALONE: Steps = ()
 _RATE_RUNS = 12  # to put a rate on a flaky test
+_PLANNING_RUNS = 20  # to put one on a cause, which sets the length of its confirmation
 _LASTING = 8  # hits in a row, alone, that make a change outside the process the better story
 _ENOUGH_MISSES = 8  # replays of the whole order before "it does not depend on order" is said
 _NEAR = 16  # steps after a cause that are always checked for one that undoes it
 _SMALL = 5  # steps, in a set that is cheap to try again
 _DOUBTS = 3  # a cause that shows 8 times in 8 seldom misses this many more in a row
 _MOST_UNDONE = 3
-_WEAKEST = 0.3  # the lowest rate of a cause that the search is built for
 
 
 class OutOfTime(Exception):
@@ -31,8 +31,11 @@ class OutOfTime(Exception):
 
 
 class Bench(Protocol):
-    def explore(self, sets: Sequence[Steps]) -> list[bool]:
-        """Whether each shows the effect, by the quickest means. The answers are only leads."""
+    def explore(self, sets: Sequence[Steps], fresh: bool = False) -> list[bool]:
+        """Whether each shows the effect, by the quickest means. The answers are only leads.
+
+        Forks share their random state and hash seed: unless `fresh`, all may have the same luck.
+        """
 
     def replay(self, sets: Sequence[Steps], confirming: bool = False) -> Iterator[bool]:
         """The same, as evidence: one at a time, in new interpreters, and only as far as is read."""
@@ -91,7 +94,8 @@ class Inquiry:
         self._case = case
         self._bench = bench
         self._rng = rng
-        self._search = Search(case.costs, bench.explore, case.width)
+        self._fresh = False
+        self._search = Search(case.costs, self._explore, case.width)
         self._everything = self._search.best
         self._alone: list[bool] = []
         self._after: dict[Steps, Count] = {}
@@ -124,6 +128,15 @@ class Inquiry:
         alone = Count(sum(self._alone), len(self._alone))
         return Conclusion(answer, best, self._after.get(best, Count()), alone)
 
+    def _explore(self, sets: Sequence[Steps]) -> list[bool]:
+        return self._bench.explore(sets, self._fresh)
+
+    @contextmanager
+    def _without_forks(self) -> Iterator[None]:
+        before, self._fresh = self._fresh, True
+        yield
+        self._fresh = before
+
     def _note(self, steps: Steps, hit: bool) -> bool:
         if steps != ALONE:
             return self._after.setdefault(steps, Count()).add(hit)
@@ -145,7 +158,7 @@ class Inquiry:
         if not self._everything:
             return None
         hinted = search.guess(case.hints)
-        pointed = hinted and len(search.best) <= _DOUBTS  # the probes saw its change last
+        pointed = hinted and len(search.best) == 1  # the probes saw its change last
         if not hinted:
             self._try_alone(3)
             if not ((imports and search.attempt(imports)) or search.scan(tests)):
@@ -163,7 +176,7 @@ class Inquiry:
         if cheaply and len(tail) > _NEAR and self._has_no_rival(len(tail)):
             tail = tail[:_NEAR]
         with_tail = tuple(sorted({*best, *tail}))
-        if with_tail == best or self._bench.explore([with_tail])[0]:
+        if with_tail == best or self._explore([with_tail])[0]:
             return True
         self._undone.update(best)
         search.best, search.shown = self._everything, False
@@ -174,7 +187,7 @@ class Inquiry:
         search = self._search
         earlier = self._everything[self._case.imports : search.best[0]]
         untried = tuple(step for step in earlier if step not in search.cleared)
-        return not untried or (len(untried) < most and not self._bench.explore([untried])[0])
+        return not untried or (len(untried) < most and not self._explore([untried])[0])
 
     def _leave_out_undone(self, tries: int) -> None:
         rest = tuple(step for step in self._search.best if step not in self._undone)
@@ -202,7 +215,7 @@ class Inquiry:
             misses = self._after.get(search.best, Count()).runs
             enough = misses >= min(_ENOUGH_MISSES, case.patience) or not self._everything
             return self._conclusion(Answer.VANISHED if enough else Answer.UNKNOWN)
-        if self._rate(1) == 1 and not self._confirmations:
+        if not self._confirmations and self._seems_certain():
             self._leave_out_undone(1)
             self._shrink(1)
             for _ in range(_MOST_UNDONE):
@@ -214,14 +227,15 @@ class Inquiry:
             if self._rate(3) == 1 and (conclusion := self._confirm(statistics.FEWEST_PAIRS)):
                 return conclusion
         # It works only some of the time, so it takes many misses to say that a step is needed.
+        self._fresh = True
         self._try_alone(case.patience)
-        self._leave_out_undone(statistics.tries_for(_WEAKEST))
-        self._shrink(statistics.tries_for(_WEAKEST))
+        self._leave_out_undone(statistics.tries_for(statistics.WEAKEST))
+        self._shrink(statistics.tries_for(statistics.WEAKEST))
         after = self._after.setdefault(search.best, Count())
-        for hit in self._bench.explore([search.best] * 20):
+        for hit in self._explore([search.best] * _PLANNING_RUNS):
             after.add(hit)
-        modest = (after.hits - 1) / after.runs
-        conclusion = self._confirm(statistics.pairs_for(round(modest, 2))) if modest > 0 else None
+        rate = statistics.modest_rate(after.hits, after.runs)
+        conclusion = self._confirm(statistics.pairs_for(rate)) if after.hits else None
         return conclusion or self._conclusion(Answer.UNKNOWN)
 
     def _recurs(self) -> bool:
@@ -234,6 +248,7 @@ class Inquiry:
             return False
         if any(self._replay(self._everything, 1)):
             return True
+        self._fresh = True
         self._try_alone(patience)
         hints = (hint for _ in range(6) for hint in self._case.hints[:3])
         if search.guess(hints) and self._recurs_as_it_is():
@@ -245,6 +260,13 @@ class Inquiry:
         best = self._search.best
         return bool(self._after.get(best, Count()).hits) or any(self._replay(best, 8))
 
+    def _seems_certain(self) -> bool:
+        """Where forks do not show it, a search with them would try every step in vain."""
+        if self._rate(1) < 1:
+            return False
+        self._fresh = self._fresh or not self._explore([self._search.best])[0]
+        return not self._fresh or self._rate(3) == 1
+
     def _rate(self, runs: int) -> float:
         best = self._search.best
         after = self._after.setdefault(best, Count())
@@ -254,16 +276,21 @@ class Inquiry:
     def _shrink(self, tries: int) -> None:
         search = self._search
         search.shrink(tries)
-        if tries == 1 and len(search.best) <= _SMALL:
+        if len(search.best) <= _SMALL:
             # Confirmation clears no member: one miss by chance would have an innocent step blamed.
-            search.prune(_DOUBTS)
+            with self._without_forks():
+                search.prune(max(tries, _DOUBTS))
         # Running a test imports its file. If the import is enough, the test is innocent.
         untried = list(search.best)
         while untried:
             step = untried.pop()
             if step in search.best and (implied := self._case.implies.get(step)) is not None:
                 weaker = tuple(sorted({*search.best, implied} - {step}))
-                if search.guess([weaker] * max(tries, _DOUBTS * (len(weaker) <= _SMALL))):
+                enough = search.guess([weaker] * tries)
+                if not enough and len(weaker) <= _SMALL:
+                    with self._without_forks():
+                        enough = search.attempt(weaker)
+                if enough:
                     search.shrink(tries)
                     untried.append(implied)
 

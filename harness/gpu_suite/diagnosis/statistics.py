@@ -1,11 +1,12 @@
 """The test that stands between a suspect and an accusation."""
 
 from functools import cache
-from math import ceil, comb, log
+from math import ceil, comb, log, sqrt
 
 SIGNIFICANCE = 1e-4
 FEWEST_PAIRS = 8  # 8 of 8 against 0 of 8 is the least that reaches it
 MOST_PAIRS = 100
+WEAKEST = 0.3  # the lowest rate of a cause that the search is built for
 _POWER = 0.95
 
 
@@ -21,6 +22,13 @@ def fisher(hits: int, runs: int, other_hits: int, other_runs: int) -> float:
 
 def significant(hits: int, runs: int, other_hits: int, other_runs: int) -> bool:
     return fisher(hits, runs, other_hits, other_runs) <= SIGNIFICANCE
+
+
+def modest_rate(hits: int, runs: int) -> float:
+    """A rate to plan a confirmation for: a lucky estimate would leave it too few pairs."""
+    rate = hits / (runs + 1)
+    doubted = rate - 1.5 * sqrt(rate * (1 - rate) / runs)
+    return round(max(doubted, min(rate, 0.9 * WEAKEST)), 2)
 
 
 @cache

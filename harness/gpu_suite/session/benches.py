@@ -97,8 +97,8 @@ class _Bench:
     def lift_deadline(self) -> None:
         self._deadline = None
 
-    def explore(self, sets: Sequence[Steps]) -> list[bool]:
-        jobs = [self.job(steps) for steps in sets]
+    def explore(self, sets: Sequence[Steps], fresh: bool = False) -> list[bool]:
+        jobs = [self.job(steps, start=_start(fresh)) for steps in sets]
         results = self._lab.results("diagnosis", jobs, self._width, self._deadline)
         return list(map(self._shows, sets, jobs, results))
 
@@ -290,7 +290,7 @@ class OrderBench(_Bench):
         missing = subjects
         for _ in range(tries):
             if missing:
-                job = self.job(steps, then)
+                job = self.job(steps, then, start=_start(tries > 1))
                 (result,) = self._lab.results("diagnosis", [job], 1, self._deadline)
                 runs = dict(zip(job.tests, result.executions, strict=False))
                 missing = [each for each in missing if not each.shows(runs.get(each.test), steps)]
@@ -301,7 +301,7 @@ class OrderBench(_Bench):
         missing = subjects
         files = Counter(subject.test.ref.path for subject in subjects)
         for _ in range(tries):
-            jobs = [self.job(steps, [subject.test]) for subject in missing]
+            jobs = [self.job(steps, [each.test], start=_start(tries > 1)) for each in missing]
             for subject, job in zip(missing, jobs, strict=True):
                 job.trial = replace(job.trial, shared=files[subject.test.ref.path] > 2)
             results = self._lab.results("diagnosis", jobs, self._width, self._deadline)
@@ -311,6 +311,10 @@ class OrderBench(_Bench):
                 if not subject.shows(execution_of(result, job, subject.test), steps)
             ]
         return _without(subjects, missing)
+
+
+def _start(fresh: bool) -> str:
+    return "fresh" if fresh else "fork"
 
 
 def _tests(subjects: Sequence[Subject]) -> list[Test]:
