@@ -1,6 +1,6 @@
 """Record docs/sample-store on a GPU: real runs of a small project, as its commits break it.
 
-Usage: python suites/sample/record.py STORE. It goes on after the runs that STORE already has.
+Usage: python suites/sample/record.py STORE. It goes on after the last commit that STORE has.
 """
 
 import os
@@ -14,6 +14,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from gpu_suite.history.describe import git
 from gpu_suite.history.journal import TABLES
 from gpu_suite.history.store import Store
 from gpu_suite.history.tables import read_tables, write_files
@@ -104,15 +105,16 @@ def commit(project: Path, message: str) -> None:
         subprocess.run(["git", *words], cwd=project, env=os.environ | fixed, check=True)
 
 
-def anonymise(store: Store, run_id: str, project: Path) -> None:
+def anonymise(store: Store, run_id: str) -> None:
     """Take out this machine's folders, its name and its cards' serial numbers."""
     run = store.record(run_id)
     for number, device in enumerate(run["devices"]):
         device["uuid"] = f"GPU-{number}"
-    places = [project, HERE.parents[1], Path(sys.prefix), Path(sys.base_prefix), Path.home()]
+    places = [HERE.parents[1], Path(sys.prefix), Path(sys.base_prefix), Path.home()]
     folders = sorted({str(path) for place in places for path in (place, place.resolve())}, key=len)
+    patterns = [re.escape(tempfile.gettempdir()) + r"/\w+/ops", *map(re.escape, reversed(folders))]
     private = re.compile(
-        "|".join(rf"(?:(?:\.\./)*\.\.)?{re.escape(folder)}/" for folder in reversed(folders))
+        "|".join(rf"(?:(?:\.\./)*\.\.)?{pattern}/" for pattern in patterns)
         + rf"|\b{re.escape(socket.gethostname())}\b"
     )
 
@@ -135,10 +137,16 @@ def record(store: Store, project: Path) -> None:
     command = [sys.executable, "-m", "pytest", "-q", "--tb=short", *options]
     known = store.finished_ids()
     subprocess.run(command, cwd=project, env=environ, check=False)
-    if not (new := set(store.finished_ids()).difference(known)):
+    if store.finished_ids() == known:
         sys.exit("record.py: pytest recorded no run")
-    anonymise(store, new.pop(), project)
-    (store.path / "report.html").unlink(missing_ok=True)
+
+
+def tidy(store: Store) -> None:
+    """Make the store fit to commit."""
+    for run_id in store.finished_ids():
+        anonymise(store, run_id)
+    for name in (".gitignore", "report.html"):
+        (store.path / name).unlink(missing_ok=True)
 
 
 def main() -> None:
@@ -152,14 +160,20 @@ def main() -> None:
             store.remove(run_id)
     with tempfile.TemporaryDirectory() as folder:
         start_project(project := Path(folder, "ops"))
+        runs = store.records(store.finished_ids())
+        recorded = {run["commit"] for run in runs}
         for night, (message, edits) in enumerate(NIGHTS):
             for edit in edits:
                 apply(project, edit)
             commit(project, message)
-            if night >= len(store.finished_ids()):
+            if recorded:
+                recorded.discard(git(project, "rev-parse", "HEAD"))
+            else:
                 print(f"\nRun {night + 1} of {len(NIGHTS)}: {message}", flush=True)
                 record(store, project)
-    (store.path / ".gitignore").unlink(missing_ok=True)
+    if recorded:
+        sys.exit(f"record.py: {store.path} holds runs of other commits; give a new folder")
+    tidy(store)
 
 
 if __name__ == "__main__":
