@@ -91,6 +91,27 @@ def test_a_state_that_cannot_apply_is_not_run_and_says_why(run):
     assert "Not run: other-device" in done.output and done.executions("state").empty
 
 
+def test_states_that_an_interrupt_cut_short_are_not_taken_as_passed(run):
+    done = run(
+        """
+        import os, pathlib, signal, sys, time
+
+        if "gpu_suite.session.conductor" in sys.modules:
+            pathlib.Path("main").write_text(str(os.getpid()))
+
+        def test_it():
+            assert not cupy.empty(1).get()[0]
+            if "CUDA_LAUNCH_BLOCKING" in os.environ:
+                os.kill(int(pathlib.Path("main").read_text()), signal.SIGTERM)
+                time.sleep(60)
+        """,
+        *AS_THEY_COME,
+        "--gpu-states=dirty-memory,blocking,gc-storm",
+    )
+    assert done.not_run == dict.fromkeys(("blocking", "gc-storm"), "the run was interrupted")
+    assert "Failed under dirty-memory, and not replayed: test_it.py::test_it" in done.output
+
+
 def test_a_project_adds_its_own_state(run, tmp_path):
     (tmp_path / "conftest.py").write_text(
         "import gpu_suite\n"

@@ -59,6 +59,8 @@ class Campaign:
     def run(self) -> None:
         mode = self._settings.mode
         in_sequence = [test for test in self.tests if mode != "isolated" and not test.isolated]
+        if self._states:
+            states.prepare(self.lab, list(self._states))
         if in_sequence:
             self._sequence(in_sequence)
         if self.halt is not None and self.halt.how != "fail":
@@ -71,7 +73,8 @@ class Campaign:
 
     def report_the_rest(self) -> None:
         self.lab.progress.clear()
-        for test in self.tests:
+        as_workers_ran_them = self.order if len(self.venue.seats) > 1 else ()
+        for test in (*as_workers_ran_them, *self.tests):
             self.verdicts.report(test)
 
     def _sequence(self, tests: Sequence[Test]) -> None:
@@ -79,10 +82,14 @@ class Campaign:
         streaming = settings.mode != "both" and settings.repeat == 1
 
         def heard(test: Test) -> None:
+            nonlocal streaming
             self.order.setdefault(test)
             settled = settings.mode == "sequence" or test.failing_turn is None
             if streaming and settled and test not in self._states:
                 self.verdicts.report(test)
+            elif streaming:  # the rest wait too: `bisect` takes a log's order for the real one
+                streaming = False
+                self.lab.progress.count_on()
 
         sequencer = phases.Sequencer(self.lab, self._maxfail, heard)
         lanes = len(self.venue.seats)

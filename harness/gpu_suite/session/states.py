@@ -77,12 +77,25 @@ def _setting(lab: Lab, seat: Seat, state: State, tests: Sequence[Test]) -> Setti
     )
 
 
+def prepare(lab: Lab, tests: Sequence[Test]) -> None:
+    """Have the interpreter that the states' workers fork from start during the sequence."""
+    for seat in _one_for_each_card(lab.seats):
+        lab.expect(lab.job(tests, (), seat), 1)
+
+
 def run_states(
     lab: Lab, plan: dict[str, list[Test]], known: dict[str, State], deadline: float | None
 ) -> list[Upset]:
     upsets: list[Upset] = []
     for number, (name, tests) in enumerate(plan.items()):
-        upsets += _run_state(lab, known[name], tests, share_of(deadline, len(plan) - number))
+        try:
+            upsets += _run_state(lab, known[name], tests, share_of(deadline, len(plan) - number))
+        except KeyboardInterrupt:
+            for unfinished in list(plan)[number:]:
+                lab.skip(unfinished, "the run was interrupted")
+            for test, (state, _), _, _ in upsets:
+                lab.remarks.append(f"Failed under {state.name}, and not replayed: {test.nodeid}")
+            raise
     return upsets
 
 
