@@ -38,6 +38,12 @@ def render(kind: str, data: object, **context: Any) -> str:
     )
 
 
+def prepare() -> None:
+    """Compile the templates of a run's page now, for a caller that has time to spare."""
+    for name in set(_environment().list_templates()) - {"site.html"}:
+        _environment().get_template(name)
+
+
 def _to_json(data: object) -> str:
     """JSON that cannot end the script element around it, or open a comment in it."""
     dumped = json.dumps(data, ensure_ascii=False, allow_nan=False, separators=(",", ":"))

@@ -1,10 +1,12 @@
 """Writes what came of a run: the JSON, the store, the page, and what GitHub shows."""
 
+import gc
 import hashlib
 import json
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from importlib import import_module
@@ -41,6 +43,19 @@ class Outcome:
     regressions: Sequence[Mapping[str, Any]] = ()  # confirmed, and not told as a finding
     report: str | None = None
     annotations: list[str] = field(default_factory=list)
+
+
+@contextmanager
+def _collector_off() -> Iterator[None]:
+    """Items and modules live to the end, and going through them again and again takes seconds."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        if enabled:
+            gc.enable()
 
 
 def _check_writable(path: Path, option: str) -> None:
@@ -136,11 +151,11 @@ class Publisher:
     @staticmethod
     def warm_up() -> None:
         """Import now what the end of the run needs, while there is only a worker to wait for."""
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), _collector_off():
             warnings.simplefilter("ignore")
             for name in ("history.regressions", "history.frames", "history.tables"):
                 import_module(f"gpu_suite.{name}")
-            import_module("gpu_suite_reports")
+            import_module("gpu_suite_reports.page").prepare()
 
     def _choose_baseline(self) -> None:
         from gpu_suite.history.regressions import Baseline
@@ -181,7 +196,7 @@ class Publisher:
                 "Plugin objects given to pytest.main() do not reach workers: use -p."
             )
         outcome.fails |= lab.spoiled and "failed" in settings.fail_on
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), _collector_off():
             warnings.simplefilter("ignore")  # the user's `-W error` is for the user's code
             self._write(outcome, campaign)
         return outcome

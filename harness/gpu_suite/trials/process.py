@@ -213,6 +213,9 @@ class Process:
 
     def end(self, grace: float) -> None:
         """Give it `grace` seconds, then kill it. Either way its tests' children end here."""
+        if grace and not self._gone:  # asking whether it has ended costs more than hearing it
+            with suppress(Closed, TimeoutError), self._lock:
+                self.channel.receive(_GLANCE)
         if not self.wait(grace):
             guardian.kill_tree(self.pid)
             self.wait(30)  # the card's memory is only free once it is gone

@@ -8,6 +8,7 @@ One that is asked to fork is a template. Its child carries on from the same poin
 """
 
 import atexit
+import gc
 import os
 import sys
 from collections.abc import Generator, Iterator
@@ -116,6 +117,8 @@ class Worker:
             signal(SIGINT, lambda number, frame: None)
         muting.save_coverage(config)
         if self._owns_session:
+            gc.collect()
+            gc.freeze()  # or pytest would go through every object five more times
             pytest.exit("the trial is over", 0)
         self.exit(0)
 
