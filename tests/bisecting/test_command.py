@@ -2,6 +2,7 @@
 
 import subprocess
 
+from gpu_suite.bisecting.orders import read_order
 from support.hasty import hasten
 
 PAIR = """
@@ -36,6 +37,7 @@ def test_the_order_comes_from_a_log_and_only_json_is_printed(suite):
 
 
 def test_without_a_file_it_is_the_last_runs_order_else_pytests(suite):
+    hasten(suite)
     suite.write(test_a=PAIR)
     result = suite.command("bisect", VICTIM, "--gpu-bisect-time=0", "--gpu-states=cold-start")
     assert result.status == 0
@@ -43,6 +45,30 @@ def test_without_a_file_it_is_the_last_runs_order_else_pytests(suite):
     suite.run("--gpu-mode=sequence", "--gpu-order=reverse")
     answer = suite.command("bisect", VICTIM, "--gpu-bisect-time=0", "--json").json
     assert answer["verdict"] == "victim" and "test_a.py::test_polluter" in answer["suspects"]
+
+
+def test_our_own_reports_give_the_real_order_and_a_file_left_by_that_run_is_named(suite):
+    hasten(suite)
+    suite.write(
+        test_a="""
+            import os, pytest
+            @pytest.mark.gpu_isolated
+            def test_kept_out(): pass
+            def test_writes(): open("cache", "w").close()
+            def test_victim(): assert not os.path.exists("cache")
+            def test_later(): pass
+        """
+    )
+    log = suite.run("--gpu-mode=triage", "-v", "--junitxml=ci.xml", "--gpu-bisect-time=0").out
+    (suite.path / "ci.log").write_text(log, encoding="utf-8")
+    ran = [f"test_a.py::test_{name}" for name in ("writes", "victim", "later")]
+    for path in (suite.path / "ci.log", suite.path / "ci.xml", suite.path.parent / "result.json"):
+        order = read_order(path, VICTIM, ran)
+        assert (order.nodeids, order.ours) == (ran, True)
+    result = suite.command("bisect", VICTIM, "--json", "--order", path)
+    assert "1 test before this one" in result.err
+    assert (result.json["cause"], result.json["suspects"]) == ("outside", ran[:1])
+    assert "an earlier run" in result.json["summary"]
 
 
 def test_it_goes_on_to_the_states(suite):

@@ -172,19 +172,26 @@ def test_an_altered_fixture_whose_parameters_make_pytest_regroup_the_ids(suite):
     assert suite.shell(entry["reproduce"]).counts == {"error": 1, "passed": 1}
 
 
-def test_a_brittle_test_and_the_one_it_needs(suite):
+def test_brittle_tests_and_the_test_or_the_conftest_that_they_need(suite):
     hasten(suite)
     suite.write(
-        test_a=module(
-            "def test_setter(): hidden()['x'] = 1",
-            bystanders("between", 2),
-            "def test_needy(): hidden()['x']",
-        )
+        {
+            "a/conftest.py": "import builtins\nbuiltins.ready = True",
+            "b/conftest.py": "ready",
+            "b/test_b.py": "def test_below(): pass",
+            "c/test_c.py": module(
+                "def test_setter(): hidden()['x'] = 1",
+                bystanders("between", 2),
+                "def test_needy(): hidden()['x']",
+            ),
+        }
     )
     result = suite.run()
-    entry = result.tests["test_needy"]
-    assert (result.status, entry["verdict"], blamed(entry)) == (1, "brittle", ["test_setter"])
-    assert suite.shell(entry["reproduce"]).counts == {"failed": 1}
+    assert result.status == 1
+    for name, needed in (("test_needy", "test_setter"), ("test_below", "a/conftest.py")):
+        entry = result.tests[name]
+        assert (entry["verdict"], blamed(entry)) == ("brittle", [needed])
+        assert "notes" not in entry and suite.shell(entry["reproduce"]).status in (1, 4)
 
 
 def test_a_hang_is_replayed_with_a_limit_that_follows_its_time(suite):

@@ -6,13 +6,19 @@ The new interpreters that rule chance out are most of what a finding costs.
 import os
 
 _PLUGIN = """
-from gpu_suite.bisecting import narrowing
-from gpu_suite.diagnosis import inquiry, statistics
+from gpu_suite.gating import WORKER
 
-statistics.FEWEST_PAIRS, statistics.SIGNIFICANCE, statistics.WEAKEST = 2, 0.2, 0.95
-inquiry.Case.patience = inquiry._PLANNING_RUNS = inquiry._RATE_RUNS = inquiry._LASTING = 3
-inquiry._DOUBTS = 1
-narrowing._FAILURES_AT_HEAD = narrowing._MOST_TRIES = 1
+def pytest_configure(config):
+    if config.pluginmanager.has_plugin(WORKER):
+        return
+    from gpu_suite.bisecting import narrowing
+    from gpu_suite.diagnosis import inquiry, statistics
+    from gpu_suite.session import detective
+
+    statistics.FEWEST_PAIRS, statistics.SIGNIFICANCE, statistics.WEAKEST = 2, 0.2, 0.95
+    inquiry.Case.patience = inquiry._PLANNING_RUNS = inquiry._RATE_RUNS = inquiry._LASTING = 3
+    inquiry._DOUBTS = detective._SECOND_OPINIONS = 1
+    narrowing._FAILURES_AT_HEAD = narrowing._MOST_TRIES = 1
 """
 
 

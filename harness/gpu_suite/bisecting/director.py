@@ -17,7 +17,7 @@ from gpu_suite.history.journal import Journal
 from gpu_suite.history.recall import last_order
 from gpu_suite.history.store import Store
 from gpu_suite.records import FINDINGS, Cost, Entry, NotRun
-from gpu_suite.session import phases, states
+from gpu_suite.session import forensics, phases, states
 from gpu_suite.session.benches import replay_limit
 from gpu_suite.session.campaign import Campaign
 from gpu_suite.session.conductor import DIRECTOR
@@ -31,6 +31,11 @@ _TRIES = 15  # a cause that works three times in ten is missed once in two hundr
 _TRIES_UNPROBED = 5
 _COLD_SECONDS = 15  # a new worktree has nothing compiled
 _SHARE_OF_TIME = 0.25  # of the search's, for making the failure show at all
+_ALONE = "Fails alone, before any other test has run here."
+_LEFT_OVER = (
+    f"{_ALONE} It uses a file that another test writes, so an earlier run of the suite may have "
+    "left the cause outside the process. Nothing was deleted to find out."
+)
 
 
 class OutsideTestpaths(BadInput):
@@ -145,6 +150,10 @@ class Director:
                 order.unknown,
                 f"{self._order} ({order.source})",
             )
+            if order.ours:
+                listed = [
+                    name for name in listed if by_id[name] is test or not by_id[name].isolated
+                ]
             if order.note:
                 say(order.note)
         elif (stored := last_order(Store(campaign.lab.settings.store), test.nodeid)) is not None:
@@ -195,7 +204,10 @@ class Director:
             campaign.verdicts.at_face_value(test)
         assert test.entry is not None
         if failed_alone and test.entry["verdict"] == "failed":
-            test.entry["summary"] = "Fails alone, so no other test is to blame."
+            test.entry["summary"] = _ALONE
+            forensics.look_outside(lab, test, before)
+            if test.entry.get("cause") == "outside":
+                test.entry["summary"] = _LEFT_OVER
         if test.entry["verdict"] == "passed":
             tried += self._under_states(campaign, test)
         if test.entry["verdict"] not in FINDINGS:

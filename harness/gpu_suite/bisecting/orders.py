@@ -20,6 +20,7 @@ _LIST, _JSON, _JUNIT, _LOG = "list of ids", "result JSON", "JUnit XML", "pytest 
 _JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*["{\]])')
 _XML_START = re.compile(r"\s*<(\?xml|!--|(\w+:)?testsuite)")
 _COLLECTED = re.compile(r"(\d+(/\d+)?|no) tests? collected\b")  # the end of --collect-only -q
+_OURS = re.compile(r'gpu-suite: sequence|"gpu_suite\.verdict"|"verdict": ?"')
 _COMMENT = re.compile(r"\s+#[^\]]*$")
 
 
@@ -29,6 +30,7 @@ class Order:
     unknown: list[str]  # listed, but not collected here
     source: str
     note: str | None = None  # what the user should know about how the file was read
+    ours: bool = False  # from a run with --gpu-suite, which lists tests that it kept out too
 
 
 def read_ids(path: Path) -> list[str]:
@@ -42,7 +44,8 @@ def read_ids(path: Path) -> list[str]:
 def read_order(path: Path, nodeid: str, known: Sequence[str]) -> Order:
     """The tests that shared a process with ``nodeid``. The file's format is told by its content."""
     ids = KnownIds(known)
-    source, runs = _parse(path, read_text(path), ids)
+    content = read_text(path)
+    source, runs = _parse(path, content, ids)
     if source == _LIST and any(test.text in ids.all for test in runs[0]):
         runs[0].append(Listed(nodeid))  # a list may name only the tests to run before it
     # A job that retries its failures has the test twice: the run where it failed is the one.
@@ -62,6 +65,7 @@ def read_order(path: Path, nodeid: str, known: Sequence[str]) -> Order:
         unknown=[text for text in listed if text not in ids.all],
         source=source,
         note=note,
+        ours=bool(_OURS.search(content)),
     )
 
 

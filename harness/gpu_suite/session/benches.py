@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import PurePath
 from typing import Any
 
 from gpu_suite.diagnosis import statistics, suspects
@@ -155,8 +156,8 @@ class OrderBench(_Bench):
         self.seat: Seat = subject.turn.stretch.seat
         own = subject.test.ref.path
         self._conftests = [path for path in lab.files.conftests() if not lab.files.loads(own, path)]
-        self.files = [*self._conftests]
-        self.files += (path for path in lab.files.rank if path not in (own, *self._conftests))
+        paths = dict.fromkeys([*self._conftests, *lab.files.rank])
+        self.files = [path for path in paths if path != own]
         self.turns = subject.turn.earlier
         self.companions: list[Subject] = []
         self._others = others
@@ -181,10 +182,11 @@ class OrderBench(_Bench):
             for index, turn in enumerate(self.turns)
             if turn.test.ref.path in step_of
         }
-        for conftest in self._conftests:  # the nearest comes last
-            loads = self._lab.files.loads
-            below = (path for path in self.files if path != conftest and loads(path, conftest))
-            found.update((step_of[path], step_of[conftest]) for path in below)
+        above = {PurePath(path).parent: step_of[path] for path in self._conftests}
+        for step, path in enumerate(self.files if above else ()):
+            nearest = (above[folder] for folder in PurePath(path).parents if folder in above)
+            if (conftest := next((each for each in nearest if each != step), None)) is not None:
+                found[step] = conftest
         return found
 
     def job(self, steps: Steps, then: Sequence[Test] = (), **fields: Any) -> Job:

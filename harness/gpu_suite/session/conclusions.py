@@ -79,7 +79,7 @@ def of_order(
             {"culprits": names, "confirmed": True, "cause": "tests" if tests else "import"}
         )
         sometimes = ", some of the time" if found.after.hits < found.after.runs else ""
-        entry["summary"] = f"{opening} {_listed(tests, files)}{sometimes}."
+        entry["summary"] = f"{opening} {_listed(tests, names[: len(files)])}{sometimes}."
         _weigh(bench, subject, found)
     elif found.answer is Answer.OUTSIDE and not brittle:
         entry.update({"verdict": "failed", "cause": "outside", "evidence": {"alone": alone}})

@@ -47,6 +47,12 @@ class Progress:
         self._started = self._drawn = time.monotonic()
         self.say(f"{phase}: {count(total, 'test')}{how}{self.about(seconds)}")
 
+    def count_on(self) -> None:
+        """pytest's own dots have stopped."""
+        if not self._counting:
+            self._counting = not self._quiet
+            self.say("a verdict has to wait, and so do the reports of the tests after it")
+
     @staticmethod
     def about(seconds: float) -> str:
         return f", about {duration(seconds)}" if seconds >= _WORTH_SAYING else ""

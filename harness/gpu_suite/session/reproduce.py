@@ -218,7 +218,10 @@ def _in_order(seen: Sequence[Sighting], tests: Sequence[Test]) -> bool:
 
 def _shows(seen: Sequence[Sighting], tests: Sequence[Test], failure: Failure) -> bool:
     if failure.signature == ("collect",):
-        return any(sighting.outcome == "failed" for sighting in seen)
+        # Where it is a conftest that does not import, pytest ends before anything is seen.
+        return any(each.outcome == "failed" for each in seen) or (
+            not seen and "conftest.py" in failure.details
+        )
     if not seen or not _in_order(seen, tests):
         return False
     last = seen[-1]

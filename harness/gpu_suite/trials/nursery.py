@@ -53,6 +53,7 @@ class Nursery:
         self._waiting: dict[Hashable, deque[Process]] = defaultdict(deque)
         self._ahead: list[tuple[dict[str, Any], Process]] = []
         self._all_anchors = False
+        self._unanchored: set[Hashable] = set()
         self.patience: float | None = None  # for configuring and collecting
 
     def expect(self, trial: Trial, count: int) -> None:
@@ -121,14 +122,20 @@ class Nursery:
         try:
             return self._advance(self._spawn(trial), trial, _COLLECTED, cancel)
         except _Stuck as stuck:
-            if self._anchors(trial) is None or "unrecognized arguments" not in str(stuck):
+            anchored = self._anchors(trial) is not None
+            if anchored and "unrecognized arguments" in str(stuck):
+                self._all_anchors = True  # an option given belongs to another conftest
+            elif anchored and "while loading conftest" in str(stuck):
+                self._unanchored.add(trial.imports)  # it needs another, which fails only its tests
+            else:
                 raise WorkerError(f"a worker {stuck}\n{RUNS_AGAIN}") from None
-        self._all_anchors = True  # an option on the command line belongs to another conftest
         return self.obtain(trial, cancel)
 
     def _anchors(self, trial: Trial) -> list[str] | None:
         """The paths whose conftests load first. None means those of the command line."""
         if trial.imports is None or self._all_anchors or "--pyargs" in self._household.origin.args:
+            return None
+        if trial.imports in self._unanchored:
             return None
         # A conftest that is a suspect itself loads later, when the watcher is there to see it.
         late = "conftest.py" if trial.watch == "deep" else None

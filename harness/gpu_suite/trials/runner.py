@@ -286,7 +286,8 @@ class _Progress:
     def _missing(self, collect_errors: Mapping[str, str]) -> Execution:
         ref = self._pending[0]
         for nodeid, text in collect_errors.items():
-            if os.path.basename(nodeid.partition("::")[0]) == os.path.basename(ref.path):
+            # A folder's error is its conftest's.
+            if os.path.basename(nodeid.partition("::")[0]) in ref.path.split(os.sep):
                 if self._trial.imports is not None:
                     return Execution(ref, "failed", {}, failures.uncollected(text))
                 note = f"its file failed to import in the worker. {RUNS_AGAIN}\n{text}"
