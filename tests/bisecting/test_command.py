@@ -43,8 +43,8 @@ def test_without_a_file_it_is_the_last_runs_order_else_pytests(suite):
     assert result.status == 0
     assert "did not reproduce. Tried: alone once; 1 time after 0 tests" in result.out
     suite.run("--gpu-mode=sequence", "--gpu-order=reverse")
-    answer = suite.command("bisect", VICTIM, "--gpu-bisect-time=0", "--json").json
-    assert answer["verdict"] == "victim" and "test_a.py::test_polluter" in answer["suspects"]
+    answer = suite.command("bisect", VICTIM, "--json").json
+    assert answer["culprits"] == ["test_a.py::test_polluter"]
 
 
 def test_our_own_reports_give_the_real_order_and_a_file_left_by_that_run_is_named(suite):
@@ -109,12 +109,11 @@ def test_good_finds_the_commit_that_brought_the_polluter(suite):
 
     hasten(suite)
     git("init")
-    suite.write({".gitignore": "__pycache__"})
+    suite.plugins.append("xdist.plugin")  # whose workers would pull the pair apart
+    suite.write({".gitignore": "__pycache__", "pytest.ini": "[pytest]\naddopts = -n2"})
     good = commit(ops="BLOCK = 1", test_b="import ops\ndef test_victim(): assert ops.BLOCK == 1")
-    commit(test_a="def test_other(): pass")
     bad = commit(test_a="import ops\ndef test_tuning(): ops.BLOCK = 2")
-    head = commit(unrelated="")
     result = suite.command("bisect", "test_b.py::test_victim", "--good", good, "--json")
     assert (result.json["commit"], result.json["culprits"]) == (bad, ["test_a.py::test_tuning"])
-    assert (git("rev-parse", "HEAD"), git("status", "--porcelain")) == (head, "")
+    assert (git("rev-parse", "HEAD"), git("status", "--porcelain")) == (bad, "")
     assert len(git("worktree", "list").splitlines()) == 1

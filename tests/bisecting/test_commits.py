@@ -75,6 +75,7 @@ def repo(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(path / "src"))
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     monkeypatch.setenv("PYTEST_PLUGINS", "gpu_suite.plugin")
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     monkeypatch.setattr(narrowing, "_FAILURES_AT_HEAD", 1)
     monkeypatch.setattr(narrowing, "_MISSES_AT_HEAD", 1)
     monkeypatch.setattr(narrowing, "_MOST_TRIES", 1)

@@ -165,6 +165,12 @@ def test_out_of_time_the_cause_is_still_among_the_suspects():
     assert len(found.steps) < 128
 
 
+def test_what_never_shows_again_is_replayed_only_as_often_as_can_be_afforded():
+    assert inquire(lambda _: 0, 1000, 0)[0].answer is Answer.VANISHED
+    found, executions = inquire(lambda _: 0, 1000, 0, affordable=3)
+    assert (found.answer, found.unfinished) == (Answer.UNKNOWN, True) and executions < 4100
+
+
 def test_an_effect_that_now_always_shows_alone_is_outside_the_process():
     assert inquire(lambda _: 1, 10, 0)[0].answer is Answer.OUTSIDE
 

@@ -179,7 +179,7 @@ def test_brittle_tests_and_the_test_or_the_conftest_that_they_need(suite):
             "a/conftest.py": "import builtins\nbuiltins.ready = True",
             "b/conftest.py": "ready",
             "b/test_b.py": "def test_below(): pass",
-            "c/test_c.py": module(
+            "a/test_a.py": module(
                 "def test_setter(): hidden()['x'] = 1",
                 bystanders("between", 2),
                 "def test_needy(): hidden()['x']",
@@ -263,6 +263,20 @@ def test_a_cause_on_the_disk_is_told_truthfully_and_left_there(suite):
     assert (suite.path / "kernel.cache").exists()
 
 
+def test_out_of_time_gives_suspects_and_a_command_that_goes_on(suite):
+    hasten(suite)
+    suite.write(
+        test_a=module(
+            "def test_culprit(): os.environ['X'] = '1'",
+            "def test_victim(): assert 'X' not in os.environ",
+        )
+    )
+    entry = triage(suite, "--gpu-bisect-time=0.001").tests["test_victim"]
+    assert (entry["verdict"], entry["culprits"], entry["confirmed"]) == ("victim", [], False)
+    assert "test_a.py::test_culprit" in entry["suspects"]
+    assert "Fails after test_a.py::test_culprit." in suite.shell(entry["resume"]).out
+
+
 # The victim's third run is the search's first. It says so, and lasts until it is stopped.
 STALLING = module(
     "import time",
@@ -274,17 +288,6 @@ STALLING = module(
     "        if file.tell() == 3: time.sleep(600)",
     "    assert not hidden()",
 )
-
-
-def test_out_of_time_gives_suspects_and_a_command_that_goes_on(suite, tmp_path):
-    hasten(suite)
-    (runs := tmp_path / "runs").write_text("...")  # too little time for any trial, so no stalling
-    suite.environ["RUNS"] = str(runs)
-    suite.write(test_a=STALLING)
-    entry = triage(suite, "--gpu-bisect-time=0.001").tests["test_victim"]
-    assert (entry["verdict"], entry["culprits"], entry["confirmed"]) == ("victim", [], False)
-    assert "test_a.py::test_culprit" in entry["suspects"]
-    assert "Fails after test_a.py::test_culprit." in suite.shell(entry["resume"]).out
 
 
 def test_ctrl_c_during_the_search_gives_suspects(suite, tmp_path):

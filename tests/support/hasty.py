@@ -13,11 +13,13 @@ def pytest_configure(config):
         return
     from gpu_suite.bisecting import narrowing
     from gpu_suite.diagnosis import inquiry, statistics
-    from gpu_suite.session import detective
+    from gpu_suite.session import conclusions, detective
 
     statistics.FEWEST_PAIRS, statistics.SIGNIFICANCE, statistics.WEAKEST = 2, 0.2, 0.95
     inquiry.Case.patience = inquiry._PLANNING_RUNS = inquiry._RATE_RUNS = inquiry._LASTING = 3
     inquiry._DOUBTS = detective._SECOND_OPINIONS = 1
+    conclusions._FEWEST_REPEATS = conclusions._MOST_REPEATS = 2
+    statistics.MOST_PAIRS = 4
     narrowing._FAILURES_AT_HEAD = narrowing._MOST_TRIES = 1
 """
 

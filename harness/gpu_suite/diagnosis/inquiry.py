@@ -72,6 +72,7 @@ class Case:
     implies: Mapping[int, int] = field(default_factory=dict)
     width: int = 1
     patience: int = 20  # replays that an effect gets to show again
+    affordable: int = 20  # of those, how many may be of the whole order
     search: bool = True
     thorough: bool = True  # without a search: whether there is time for several runs alone
 
@@ -214,7 +215,9 @@ class Inquiry:
             self._try_alone(case.patience)
             misses = self._after.get(search.best, Count()).runs
             enough = misses >= min(_ENOUGH_MISSES, case.patience) or not self._everything
-            return self._conclusion(Answer.VANISHED if enough else Answer.UNKNOWN)
+            conclusion = self._conclusion(Answer.VANISHED if enough else Answer.UNKNOWN)
+            conclusion.unfinished = not enough
+            return conclusion
         if not self._confirmations and self._seems_certain():
             self._leave_out_undone(1)
             self._shrink(1)
@@ -254,7 +257,7 @@ class Inquiry:
         if search.guess(hints) and self._recurs_as_it_is():
             return True
         search.best = self._everything
-        return any(self._replay(self._everything, patience - 1))
+        return any(self._replay(self._everything, min(patience, self._case.affordable) - 1))
 
     def _recurs_as_it_is(self) -> bool:
         best = self._search.best

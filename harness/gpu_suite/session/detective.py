@@ -123,7 +123,7 @@ class Detective:
         finally:
             self._time_left -= time.monotonic() - started
 
-    def _case(self, bench: OrderBench, width: int) -> Case:
+    def _case(self, bench: OrderBench, width: int, waiting: bool) -> Case:
         subject, offset = bench.subject, len(bench.files)
         traces = [trace_of(turn.execution) for turn in bench.turns]
         ranked = suspects.hints(traces, subject.failure.error["kind"], subject.failure.details)
@@ -134,8 +134,12 @@ class Detective:
             if all(test in position for test in cause)
         )
         known: list[Steps] = [steps for steps in causes if suspects.lasted(traces, steps)]
+        costs = [_LEAST_COST] * offset + [_cost(turn.execution) for turn in bench.turns]
+        # A rare flake would use up the time that the subjects after it need.
+        affordable = int(self._time_left / 3 / (sum(costs) or 1)) if waiting else Case.affordable
         return Case(
-            costs=[_LEAST_COST] * offset + [_cost(turn.execution) for turn in bench.turns],
+            costs=costs,
+            affordable=max(affordable, 2),
             imports=offset,
             hints=[
                 tuple(offset + step for step in hint) for hint in dict.fromkeys(known[:3] + ranked)
@@ -160,7 +164,7 @@ class Detective:
         interrupted: list[Conclusion] = []
         try:
             conclusion = self._conclude(
-                Inquiry(self._case(bench, width), bench, self._rng), interrupted
+                Inquiry(self._case(bench, width, bool(others)), bench, self._rng), interrupted
             )
         finally:
             for partial in interrupted:
