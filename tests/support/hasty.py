@@ -19,7 +19,7 @@ def pytest_configure(config):
     inquiry.Case.patience = inquiry._PLANNING_RUNS = inquiry._RATE_RUNS = inquiry._LASTING = 3
     inquiry._DOUBTS = detective._SECOND_OPINIONS = 1
     conclusions._FEWEST_REPEATS = conclusions._MOST_REPEATS = 2
-    statistics.MOST_PAIRS = 4
+    statistics.MOST_PAIRS = 6
     narrowing._FAILURES_AT_HEAD = narrowing._MOST_TRIES = 1
 """
 

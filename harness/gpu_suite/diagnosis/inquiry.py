@@ -8,7 +8,7 @@ module knows of them is what a `Bench` answers, so it runs as well against a sim
 import random
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Protocol
 
@@ -215,9 +215,8 @@ class Inquiry:
             self._try_alone(case.patience)
             misses = self._after.get(search.best, Count()).runs
             enough = misses >= min(_ENOUGH_MISSES, case.patience) or not self._everything
-            conclusion = self._conclusion(Answer.VANISHED if enough else Answer.UNKNOWN)
-            conclusion.unfinished = not enough
-            return conclusion
+            answer = Answer.VANISHED if enough else Answer.UNKNOWN
+            return replace(self._conclusion(answer), unfinished=not enough)
         if not self._confirmations and self._seems_certain():
             self._leave_out_undone(1)
             self._shrink(1)
