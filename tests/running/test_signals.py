@@ -42,6 +42,7 @@ WAITING = """
     def test_last(): pass
 """
 PHASES = {"collection": 0, "sequence": 1, "isolation": 2, "diagnosis": 3}
+JOURNALLED = {"sequence": 1, "isolation": 4, "diagnosis": 6}  # executions by then
 
 
 def until(condition, seconds=60):
@@ -81,7 +82,10 @@ def test_a_signal_leaves_no_process_and_a_readable_store(suite, phase, number):
         assert until((suite.path / "waiting").exists)
         if phase == "collection":
             assert any("sequence" in line for line in process.stdout)
-        time.sleep(0.3)  # for what has already run to reach the journal
+        else:  # a run can be read while it goes on
+            assert until(
+                lambda: len(load(suite.path / ".gpu-suite").executions) >= JOURNALLED[phase]
+            )
         process.send_signal(number)
         result = suite.finish(process, 60)
         assert until(lambda: not left_in(suite.path), 10), left_in(suite.path)
