@@ -56,23 +56,24 @@ def test_no_test_vanishes_from_a_run_of_part_of_the_suite(nights, partial):
 
 
 @pytest.mark.parametrize(
-    ("finding", "able", "unable"),
+    ("verdict", "attempt"),
     [
-        (sample.entry("t", "state-sensitive", states=["few-sms"]), {"states": ["few-sms"]}, {}),
-        (sample.entry("t", "brittle"), {}, {"mode": "triage"}),
-        (sample.entry("t", "victim"), {"seed": 1}, {"seed": 2}),
+        ("state-sensitive", ran("t", phase="state", state="few-sms")),
+        ("brittle", ran("t", phase="isolated")),
+        ("victim", ran("t")),
     ],
 )
-def test_a_run_that_did_not_try_the_cause_neither_fixes_nor_renews_it(
-    nights, finding, able, unable
-):
-    nights.add(verdicts={"t": finding}, **able)
-    nights.add(verdicts={"t": "passed"}, **unable)
+def test_only_a_run_that_tried_the_cause_fixes_or_renews_it(nights, verdict, attempt):
+    finding = {"t": sample.entry("t", verdict, states=["few-sms"])}
+    nights.add(attempt, verdicts=finding, seed=1)
+    nights.add(ran("t", phase="state", state="blocking"), seed=2, states=["blocking", "few-sms"])
     assert nights.compare()["fixes"] == []
-    nights.add(verdicts={"t": finding}, **able)
+    nights.add(attempt, verdicts=finding, seed=1)
     assert nights.worse() == []
-    nights.add(verdicts={"t": "passed"}, **able)
+    nights.add(attempt, seed=1)
     assert len(nights.compare()["fixes"]) == 1
+    nights.add(attempt, verdicts=finding, seed=1)
+    assert nights.worse("after") == [(verdict,)]
 
 
 def test_a_case_with_random_parameters_does_not_vanish_every_night(nights):

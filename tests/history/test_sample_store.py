@@ -15,6 +15,12 @@ def test_the_site_shows_the_real_slowdown_and_the_real_leak(command):
     assert "test_layer_norm[2048x512]" in regressions and "test_distances[512x32]" in regressions
 
 
+def test_each_finding_of_the_last_run_is_new(command):
+    regressions = command("compare", "--store", SAMPLE, "--json")[1]["regressions"]
+    new = {each["after"] for each in regressions if each["metric"] == "verdict"}
+    assert new == {"failed", "victim", "state-sensitive"}
+
+
 def test_real_noise_raised_no_false_alarm(command):
     found = set()
     for run_id in load(SAMPLE).runs["id"]:

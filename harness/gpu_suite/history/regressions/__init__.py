@@ -20,7 +20,7 @@ _MOST_SUSPECTS = 60
 _CIRCUMSTANCES = ("nodeid", "phase", "outcome", "worker", "card", "traced", "warmup", "gpu_source")
 _WANTED = {
     "tests": verdicts.COLUMNS,
-    "executions": (*_CIRCUMSTANCES, *FLOORS, *GPU_METRICS, "host_peak_bytes"),
+    "executions": (*_CIRCUMSTANCES, "state", *FLOORS, *GPU_METRICS, "host_peak_bytes"),
     "kernels": kernels.COLUMNS,
 }
 

@@ -1,6 +1,7 @@
 """Changes of verdict: new findings, tests that are newly skipped or gone, and fixes."""
 
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -19,7 +20,8 @@ _BY_CHANCE = ("flaky", "unresolved")
 class _Seen(NamedTuple):
     run: Run
     verdict: str
-    states: str  # as JSON
+    states: list[str]  # those that it failed under
+    tried: set[str]  # those that it ran under, and "isolated"
     quarantined: bool
 
 
@@ -34,7 +36,7 @@ def compare_verdicts(stored: Sequence[StoredRun]) -> tuple[list[Shift], list[Shi
         last = past[-1] if past else None
         if _is_worse(now, past):
             regressions.append(_shift(nodeid, last, run, now.verdict))
-        elif last and now.verdict == "passed" and _is_fixed(last, run):
+        elif last and now.verdict == "passed" and _is_fixed(last, now):
             fixes.append(_shift(nodeid, last, run, now.verdict))
     return regressions + _vanished(stored[:-1], run, tables["tests"]), fixes
 
@@ -45,13 +47,24 @@ def _eventful(stored: Sequence[StoredRun]) -> dict[str, list[_Seen]]:
     rows = pa.concat_tables(reversed(tables))
     ids = pc.unique(rows.filter(pc.not_equal(rows["verdict"], "passed"))["nodeid"])
     seen: dict[str, list[_Seen]] = {nodeid: [] for nodeid in ids.to_pylist()}
-    for (run, _), table in zip(stored, tables, strict=True):
+    for (run, own), table in zip(stored, tables, strict=True):
+        tried = _tried(own["executions"], ids)
         row: Mapping[str, Any]
         for row in table.filter(pc.is_in(table["nodeid"], ids)).to_pylist():
             if row["verdict"] != "not-run":
-                quarantined = row["quarantined"] is not None
-                seen[row["nodeid"]].append(_Seen(run, row["verdict"], row["states"], quarantined))
+                nodeid, quarantined = row["nodeid"], row["quarantined"] is not None
+                states = re.findall(r'"([^"]*)"', row["states"] or "")
+                seen[nodeid].append(_Seen(run, row["verdict"], states, tried[nodeid], quarantined))
     return seen
+
+
+def _tried(executions: pa.Table, ids: pa.Array) -> dict[str, set[str]]:
+    rows = executions.select(["nodeid", "phase", "state"])
+    beyond_sequence = pc.is_in(rows["phase"], pa.array(["isolated", "state"]))
+    tried = defaultdict(set)
+    for row in rows.filter(pc.and_(beyond_sequence, pc.is_in(rows["nodeid"], ids))).to_pylist():
+        tried[row["nodeid"]].add(row["state"] or row["phase"])
+    return tried
 
 
 def _is_worse(now: _Seen, past: list[_Seen]) -> bool:
@@ -62,26 +75,25 @@ def _is_worse(now: _Seen, past: list[_Seen]) -> bool:
     if now.verdict in _BY_CHANCE and any(seen.verdict in _BY_CHANCE for seen in past):
         return False  # a known flake passes on most nights
     # Passing says nothing in a run that did not try what breaks the test.
-    able = [seen for seen in past if seen.verdict in FINDINGS or _could_show(seen.run, now)]
+    able = [seen for seen in past if seen.verdict in FINDINGS or _could_show(seen, now)]
     if able:
         return able[-1].verdict not in FINDINGS
     return not past or now.verdict == "victim"
 
 
-def _is_fixed(last: _Seen, run: Run) -> bool:
-    return last.verdict in FINDINGS and last.verdict not in _BY_CHANCE and _could_show(run, last)
+def _is_fixed(last: _Seen, now: _Seen) -> bool:
+    return last.verdict in FINDINGS and last.verdict not in _BY_CHANCE and _could_show(now, last)
 
 
-def _could_show(run: Run, finding: _Seen) -> bool:
-    mode = run.get("mode")
+def _could_show(other: _Seen, finding: _Seen) -> bool:
+    """By what the test really ran under: markers add states, and a time budget leaves tests out."""
     if finding.verdict == "state-sensitive":
-        ran = set(run.get("states") or []) - {each["what"] for each in run.get("not_run") or []}
-        return any(f'"{state}"' in finding.states for state in ran)
+        return not other.tried.isdisjoint(finding.states)
     if finding.verdict == "brittle":
-        return mode not in ("sequence", "triage")
+        return "isolated" in other.tried
     if finding.verdict == "victim":
-        same_order = all(run.get(key) == finding.run.get(key) for key in ("order", "seed"))
-        return mode != "isolated" and same_order
+        same_order = all(other.run.get(key) == finding.run.get(key) for key in ("order", "seed"))
+        return other.run.get("mode") != "isolated" and same_order
     return True
 
 
@@ -93,7 +105,7 @@ def _vanished(earlier: Sequence[StoredRun], run: Run, tests: pa.Table) -> list[S
             # Ids with random parameters differ in every run. Their function has as many as before.
             lost = _cases(old) - _cases(tests) if gone.num_rows else Counter()
             return [
-                _shift(row["nodeid"], _Seen(other, row["verdict"], "", False), run, None)
+                _shift(row["nodeid"], _Seen(other, row["verdict"], [], set(), False), run, None)
                 for row in gone.select(COLUMNS).to_pylist()
                 if row["quarantined"] is None and lost[_function(row["nodeid"])]
             ]
