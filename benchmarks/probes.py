@@ -2,6 +2,7 @@
 
 import gc
 import os
+import traceback
 from collections.abc import Callable
 from importlib import import_module
 from importlib.util import find_spec
@@ -44,6 +45,8 @@ def forked(work: Callable[[], object], processes: int = PROCESSES) -> float:
             try:
                 work()
                 status = 0
+            except Exception:
+                traceback.print_exc()
             finally:
                 os._exit(status)
     for _ in range(min(JOBS, processes)):

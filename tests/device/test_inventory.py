@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from gpu_suite.device.inventory import inventory, unusable_reason
-from support.scripts import FAKE_GPU, fake_gpu_path
+from support.scripts import FAKE_GPU, fake_gpu_path, run_on_fake_gpu
 
 REST = "345678-0000-1111-2222-333344445555"
 
@@ -148,3 +148,22 @@ def test_doctor_survives_a_library_that_crashes(machine, tmp_path):
     done = doctor(tmp_path / "here", PYTHONPATH=f"{tmp_path}{os.pathsep}{fake_gpu_path()}")
     assert done.returncode == 1
     assert "cannot be imported: the process died (status 9)" in done.stdout
+
+
+def test_listing_the_cards_starts_no_cuda_even_where_nvml_would():
+    run_on_fake_gpu(
+        """
+        import os, sys, fake_card
+        from gpu_suite.device import inventory
+
+        inventory._DRIVER_NODES = (os.devnull,)
+        found = inventory.inventory({"CUDA_VISIBLE_DEVICES": "1"})
+        assert [card.selector for card in found.cards] == ["1"] and not fake_card.process.started
+
+        sys.executable = "nonesuch"
+        assert inventory.inventory({"CUDA_VISIBLE_DEVICES": "1"}) == found
+        assert fake_card.process.started
+        """,
+        FAKE_GPU_CARDS="2",
+        FAKE_GPU_EAGER_NVML="1",
+    )

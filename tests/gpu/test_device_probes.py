@@ -42,6 +42,8 @@ def test_watching_starts_nothing_and_leaves_fork_usable():
         PROBES,
         """
         import os, cupy
+        from gpu_suite.device.inventory import inventory
+        assert inventory().cards
         threads = len(os.listdir("/proc/self/task"))
         context.preload()
         assert measure(lambda: None) == {} and gpu_settings(True) == {}

@@ -13,6 +13,15 @@ from gpu_suite.records import Device
 
 T = TypeVar("T")
 
+_DRIVER_NODES = ("/dev/nvidiactl", "/dev/dxg")  # the second is WSL's
+_VARIABLES = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
+_ASK = """
+import pickle, sys
+sys.path[:], environ = pickle.load(sys.stdin.buffer)
+from gpu_suite.device.inventory import _from_nvml
+pickle.dump(_from_nvml(environ), sys.stdout.buffer)
+"""
+
 
 @dataclass(frozen=True)
 class Card:
@@ -59,7 +68,33 @@ class _Board:
 
 
 def inventory(environ: Mapping[str, str] = os.environ) -> Inventory:
-    """The visible cards, in the order in which CUDA numbers them."""
+    """The visible cards, in the order in which CUDA numbers them.
+
+    With some drivers NVML itself initialises CUDA, after which a forked child cannot use the card
+    and CUDA_VISIBLE_DEVICES has no effect. So where there is a driver, another process asks.
+    """
+    if any(map(os.path.exists, _DRIVER_NODES)):
+        with suppress(Exception):  # then it is better to ask here than to find no card
+            return _from_child({name: environ[name] for name in _VARIABLES if name in environ})
+    return _from_nvml(environ)
+
+
+def _from_child(environ: dict[str, str]) -> Inventory:
+    import pickle
+    import subprocess
+
+    done = subprocess.run(
+        [sys.executable, "-P", "-c", _ASK],
+        input=pickle.dumps((sys.path, environ)),
+        capture_output=True,
+        timeout=60,
+        check=True,
+    )
+    found: Inventory = pickle.loads(done.stdout)
+    return found
+
+
+def _from_nvml(environ: Mapping[str, str]) -> Inventory:
     try:
         nvml = import_quietly("pynvml")
     except ImportError:

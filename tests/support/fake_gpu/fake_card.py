@@ -25,6 +25,7 @@ The environment describes the machine:
     FAKE_GPU_COMPUTE_MODE  NVML's number: 2 is prohibited, 3 exclusive
     FAKE_GPU_CUDA          the driver's CUDA version (13000)
     FAKE_GPU_NVRTC         the compiler's major version (13)
+    FAKE_GPU_EAGER_NVML    NVML initialises CUDA, as some drivers' does
     FAKE_GPU_REFUSE        creating a context fails with this code
 
 Processes do not see each other's memory.

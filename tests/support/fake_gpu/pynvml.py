@@ -18,6 +18,8 @@ class NVMLError(Exception):
 def nvmlInit():
     if not fake_card.cards():
         raise NVMLError(NVML_ERROR_LIBRARY_NOT_FOUND)
+    if fake_card.setting("EAGER_NVML", 0):
+        process.init()
 
 
 def nvmlShutdown():
