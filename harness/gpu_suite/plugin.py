@@ -44,8 +44,12 @@ def _wanted(config: pytest.Config, parsed: object = None) -> bool:
 
 
 def _remember_start(config: pytest.Config, wanted: bool) -> None:
-    environ, _ = config.stash.setdefault(_PRISTINE, (dict(os.environ), list(sys.path)))
+    environ, sys_path = config.stash.setdefault(_PRISTINE, (dict(os.environ), list(sys.path)))
     if wanted and _IMPORTS not in config.stash:
+        from gpu_suite.trials import interpreters
+
+        interpreters.start_early(str(config.invocation_params.dir), environ, sys_path)
+        config.add_cleanup(interpreters.end_early)
         from gpu_suite.trials.libraries import ImportLog
 
         config.stash[_IMPORTS] = log = ImportLog(environ)

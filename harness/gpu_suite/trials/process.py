@@ -13,15 +13,11 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from typing import Any
 
-from gpu_suite.trials import guardian
+from gpu_suite.trials import guardian, interpreters
 from gpu_suite.trials.channel import Channel, Closed, Connection, Message, connected
 from gpu_suite.trials.model import Origin
 from gpu_suite.trials.outputs import STACK_SIGNAL, STREAMS, Outputs
 
-_BOOT = (
-    "import sys; sys.path[:] = sys.argv[2:]; "
-    "from gpu_suite.trials.worker import main; main(int(sys.argv[1]))"
-)
 _GLANCE = 0.1  # seconds between looks at a silent worker
 
 
@@ -102,18 +98,11 @@ class Process:
         stem: str | None = None,
     ) -> "Process":
         origin, stem = household.origin, stem or household.new_stem()
-        ours, theirs = connected()
-        flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
-        command = [*prefix, sys.executable, *flags, "-c", _BOOT, str(theirs.fileno())]
-        with closing(theirs), open(Outputs(stem).path("err"), "ab") as log:
-            popen = subprocess.Popen(
-                [*command, *origin.sys_path],
-                stdin=None if stdin else subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                cwd=origin.directory,
-                env={**origin.environ, **(environ or {})},
-                **_inheriting(theirs),
+        started = interpreters.take_early() if stdin and not environ and not prefix else None
+        with open(Outputs(stem).path("err"), "ab") as log:
+            variables = {**origin.environ, **(environ or {})}
+            popen, ours = started or interpreters.start(
+                origin.directory, variables, origin.sys_path, stdin, log, prefix
             )
         process = cls(household, stem, popen.pid, ours, popen.poll)
         start = {key: getattr(origin, key) for key in ("args", "argv", "plugins", "basetemp")}
@@ -243,15 +232,3 @@ def _running(pid: int) -> bool:
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     except psutil.Error:
         return False
-
-
-def _inheriting(connection: Connection) -> dict[str, Any]:
-    """Arguments for Popen that hand over the socket and keep Ctrl-C for the main process."""
-    if sys.platform == "win32":
-        os.set_handle_inheritable(connection.fileno(), True)
-        handles = {"handle_list": [connection.fileno()]}
-        return {
-            "startupinfo": subprocess.STARTUPINFO(lpAttributeList=handles),
-            "creationflags": subprocess.CREATE_NEW_PROCESS_GROUP,
-        }
-    return {"pass_fds": [connection.fileno()], "start_new_session": True}

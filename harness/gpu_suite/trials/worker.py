@@ -262,6 +262,9 @@ def main(descriptor: int) -> NoReturn:
         _, start = channel.receive()
     except Closed:
         _exit(0)
+    with open(Outputs(start["stem"]).path("err"), "ab") as log:  # an early start had no log yet
+        os.dup2(log.fileno(), 1)
+        os.dup2(log.fileno(), 2)
     sys.argv[:] = start["argv"]
     _pose_as(*start["main"])
     worker = Worker(channel, start)
