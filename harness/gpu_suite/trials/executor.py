@@ -48,6 +48,7 @@ class Executor:
             while True:
                 items = finder.find([Ref(*job[0]) for job in jobs], orders["exact"])
                 queue.extend(zip(jobs, items, strict=True))
+                jobs.clear()  # so that each gives its memory back when it has run
                 # `nextitem` must be what really runs next, so the last test waits for a successor.
                 while queue:
                     job, item = queue.popleft()
