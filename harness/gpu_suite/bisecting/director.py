@@ -200,8 +200,7 @@ class Director:
             else:
                 test.note("It showed only with --gpu-probes off: waiting for the device hides it.")
         campaign.detective.examine([test], passed_before=True)
-        if test.entry is None:
-            campaign.verdicts.at_face_value(test)
+        campaign.verdicts.so_far(test)
         assert test.entry is not None
         if failed_alone and test.entry["verdict"] == "failed":
             test.entry["summary"] = _ALONE

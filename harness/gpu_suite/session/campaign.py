@@ -71,10 +71,15 @@ class Campaign:
         if self.halt is None and (self._states or (self._settings.states and self.tests)):
             self._under_states()
 
+    def in_reported_order(self) -> Sequence[Test]:
+        """The tests of an xdist worker stand in the order in which it ran them."""
+        if len(self.venue.seats) == 1:
+            return self.tests
+        return [*self.order, *(test for test in self.tests if test not in self.order)]
+
     def report_the_rest(self) -> None:
         self.lab.progress.clear()
-        as_workers_ran_them = self.order if len(self.venue.seats) > 1 else ()
-        for test in (*as_workers_ran_them, *self.tests):
+        for test in self.in_reported_order():
             self.verdicts.report(test)
 
     def _sequence(self, tests: Sequence[Test]) -> None:
@@ -177,12 +182,7 @@ class Campaign:
         return sorted(tests, key=lambda test: checked.get(test.nodeid, ""))
 
     def _under_states(self) -> None:
-        for test in self._states:
-            if test.entry is None:
-                self.verdicts.at_face_value(test)
-        healthy = [
-            t for t in self._states if t.entry is not None and t.entry["verdict"] == "passed"
-        ]
+        healthy = [t for t in self._states if self.verdicts.so_far(t)["verdict"] == "passed"]
         deadline = None
         if self._budget is not None:
             healthy = self._longest_unchecked_first(healthy)

@@ -60,11 +60,12 @@ class Detective:
 
     def _alone(self, test: Test, times: int) -> list[Execution]:
         """With nothing else going on, in new interpreters."""
-        seat = (test.failing_turn or test.turns[0]).stretch.seat if test.turns else None
         runs = []
         for left in range(times, 0, -1):
             known = bool(test.turns)
-            job = self._lab.job([test], (), seat, start="fresh", exact=known, reported=not known)
+            job = self._lab.job(
+                [test], (), test.seat, start="fresh", exact=known, reported=not known
+            )
             self._lab.expect(job, left + (not self._few))
             runs += self._lab.results("diagnosis", [job])[0].executions
         return [run for run in runs if run.ran and run.outcome != "skipped"]

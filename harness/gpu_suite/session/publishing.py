@@ -71,12 +71,9 @@ def _check_writable(path: Path, option: str) -> None:
 
 
 def _entries(campaign: Campaign) -> list[Entry]:
-    """Each test once. Those of an xdist worker stand in the order in which it ran them."""
-    tests = campaign.tests
-    if len(campaign.lab.seats) > 1:
-        tests = [*campaign.order, *(test for test in tests if test not in campaign.order)]
+    """Each id once."""
     entries: dict[str, Entry] = {}
-    for entry in filter(None, (test.entry for test in tests)):
+    for entry in filter(None, (test.entry for test in campaign.in_reported_order())):
         if entry["nodeid"] not in entries or entry["verdict"] in FINDINGS:
             entries[entry["nodeid"]] = entry
     return list(entries.values())

@@ -69,6 +69,11 @@ class Test:
         return next((turn for turn in self.turns if turn.execution.failed), None)
 
     @property
+    def seat(self) -> "Seat | None":
+        """Where it failed in the sequence, or else first ran."""
+        return (self.failing_turn or self.turns[0]).stretch.seat if self.turns else None
+
+    @property
     def executions(self) -> list[Execution]:
         """Its normal runs: in the sequence, then alone."""
         runs = [turn.execution for turn in self.turns]

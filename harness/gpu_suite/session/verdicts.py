@@ -119,12 +119,16 @@ class Verdicts:
             command = self._commands.up_to(test.failing_turn, repeat=len(runs))
         decide(test, verdict, shown, summary=summary, evidence=evidence, reproduce=command)
 
-    def final(self, test: Test) -> Entry:
-        """Its entry as the world may see it."""
+    def so_far(self, test: Test) -> Entry:
+        """Its entry: at face value, unless a replay has given it one."""
         if test.entry is None:
             self.at_face_value(test)
-        entry = test.entry
-        assert entry is not None
+        assert test.entry is not None
+        return test.entry
+
+    def final(self, test: Test) -> Entry:
+        """Its entry as the world may see it."""
+        entry = self.so_far(test)
         if entry["error"] is not None and "source" in entry["error"]:
             here = os.path.join(self._session.config.invocation_params.dir, "")
             entry["error"]["source"] = entry["error"]["source"].removeprefix(here)
@@ -132,9 +136,8 @@ class Verdicts:
             entry["notes"] = list(test.notes)
         if test.quarantine is not None:
             entry["quarantined"] = test.quarantine
-        turn = test.failing_turn or next(iter(test.turns), None)
-        if turn is not None and turn.stretch.seat.lane is not None:
-            entry["lane"] = turn.stretch.seat.lane
+        if (seat := test.seat) is not None and seat.lane is not None:
+            entry["lane"] = seat.lane
         return self._mask.entry(entry)
 
     def report(self, test: Test) -> None:
@@ -145,8 +148,8 @@ class Verdicts:
         test.entry = entry = self.final(test)
         self._journal.add_test(entry)
         if test.shown is not None:
-            turn = test.failing_turn or next(iter(test.turns), None)
-            self._tell_pytest(test, test.shown, entry, turn and turn.stretch.seat.node)
+            seat = test.seat
+            self._tell_pytest(test, test.shown, entry, seat and seat.node)
             test.shown.reports = b""
 
     def _tell_pytest(self, test: Test, shown: Execution, entry: Entry, node: Any) -> None:
