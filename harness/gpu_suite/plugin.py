@@ -13,7 +13,7 @@ from gpu_suite import gating, hookspecs, options
 
 if TYPE_CHECKING:
     from gpu_suite.device.benchmark import GpuBenchmark
-    from gpu_suite.trials.libraries import ImportLog
+    from gpu_suite.runner.libraries import ImportLog
 
 # The environment and sys.path before any conftest ran, which is what a worker starts from.
 _PRISTINE = pytest.StashKey[tuple[dict[str, str], list[str]]]()
@@ -46,11 +46,11 @@ def _wanted(config: pytest.Config, parsed: object = None) -> bool:
 def _remember_start(config: pytest.Config, wanted: bool) -> None:
     environ, sys_path = config.stash.setdefault(_PRISTINE, (dict(os.environ), list(sys.path)))
     if wanted and _IMPORTS not in config.stash:
-        from gpu_suite.trials import interpreters
+        from gpu_suite.runner import interpreters
 
         interpreters.start_early(str(config.invocation_params.dir), environ, sys_path)
         config.add_cleanup(interpreters.end_early)
-        from gpu_suite.trials.libraries import ImportLog
+        from gpu_suite.runner.libraries import ImportLog
 
         config.stash[_IMPORTS] = log = ImportLog(environ)
         sys.meta_path.insert(0, log)

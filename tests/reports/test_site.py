@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from gpu_suite.commands.main import main
-from gpu_suite.records import VERDICTS
+from gpu_suite.model.records import VERDICTS
 from support import sample_runs as sample
 from support.sample_runs import BROKEN, CULPRIT, DIRTY, FIXED, FLAKY, LEAKY, SLOWER, VICTIM, commit
 

@@ -17,8 +17,8 @@ from gpu_suite.bisecting import pruning, redirect
 from gpu_suite.bisecting.narrowing import Attempt, Fault
 from gpu_suite.bisecting.worktree import Repository, Worktree, environment
 from gpu_suite.errors import BadInput
-from gpu_suite.records import Error
-from gpu_suite.trials.guardian import kill_group
+from gpu_suite.model.records import Error
+from gpu_suite.runner.guardian import kill_group
 
 _PACKAGE = re.compile(r"((?:(?:src|python|lib)/)?(\w+))/__init__\.py")
 _EXCEPTION = re.compile(r"[\w.]+(?=:|$)")

@@ -15,7 +15,7 @@ from gpu_suite.bisecting.attempts import Attempts, OutOfTime, as_fault
 from gpu_suite.bisecting.narrowing import Narrowing, NotBad, NotGood
 from gpu_suite.bisecting.worktree import Repository, Worktree
 from gpu_suite.errors import BadInput
-from gpu_suite.records import Error
+from gpu_suite.model.records import Error
 
 _ENDINGS = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")]
 

@@ -11,12 +11,13 @@ from typing import Any
 import pytest
 
 from gpu_suite.bisecting.orders import read_order
-from gpu_suite.commands.common import count
 from gpu_suite.errors import BadInput
 from gpu_suite.history.journal import Journal
 from gpu_suite.history.recall import last_order
 from gpu_suite.history.store import Store
-from gpu_suite.records import FINDINGS, Cost, Entry, NotRun
+from gpu_suite.model.records import FINDINGS, Cost, Entry, NotRun
+from gpu_suite.model.text import count
+from gpu_suite.runner import muting
 from gpu_suite.session import forensics, phases, states
 from gpu_suite.session.benches import replay_limit
 from gpu_suite.session.campaign import Campaign
@@ -25,7 +26,6 @@ from gpu_suite.session.lab import Lab
 from gpu_suite.session.selection import by_any_id, unknown_id
 from gpu_suite.session.suite import Test
 from gpu_suite.session.verdicts import decide
-from gpu_suite.trials import muting
 
 _TRIES = 15  # a cause that works three times in ten is missed once in two hundred
 _TRIES_UNPROBED = 5

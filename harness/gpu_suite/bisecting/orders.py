@@ -12,7 +12,7 @@ from gpu_suite.bisecting.junit import read_junit
 from gpu_suite.bisecting.logs import is_log, read_log, strip_colour
 from gpu_suite.bisecting.texts import read_text
 from gpu_suite.errors import BadInput
-from gpu_suite.records import FINDINGS
+from gpu_suite.model.records import FINDINGS
 
 __all__ = ["Order", "near_matches", "read_ids", "read_order"]
 

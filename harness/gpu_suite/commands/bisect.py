@@ -14,10 +14,11 @@ import pytest
 
 from gpu_suite.bisecting.commits import CommitSearch, check_good, first_bad_commit
 from gpu_suite.bisecting.director import Director, OutsideTestpaths
-from gpu_suite.commands.common import add_json, inert, print_json, print_line
+from gpu_suite.commands.common import add_json, print_json, print_line
 from gpu_suite.errors import BadInput
 from gpu_suite.history.store import Store
-from gpu_suite.records import FINDINGS, Entry
+from gpu_suite.model.records import FINDINGS, Entry
+from gpu_suite.model.text import inert
 from gpu_suite.session import summary
 
 _PASSED_ON = {

@@ -2,15 +2,14 @@
 
 import argparse
 import json
-import re
 import sys
 from collections.abc import Iterable
 from pathlib import Path
 
 from gpu_suite.history.store import Store
+from gpu_suite.model.text import inert
 
 DEFAULT_STORE = ".gpu-suite"
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def add_store(parser: argparse.ArgumentParser) -> None:
@@ -43,12 +42,6 @@ def print_json(data: object) -> None:
     print(json.dumps(data, indent=2))
 
 
-def inert(text: str) -> str:
-    """Text that came from tests, as one line that cannot steer a terminal or a CI log."""
-    line = _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
-    return re.sub(r"^(\s*):(?=:)", r"\1\\:", line).replace("##[", "##\\[")
-
-
 def print_line(text: str) -> None:
     encoding = sys.stdout.encoding or "utf-8"
     print(inert(text).encode(encoding, "backslashreplace").decode(encoding))
@@ -57,10 +50,6 @@ def print_line(text: str) -> None:
 def print_problems(problems: Iterable[str]) -> None:
     for problem in problems:
         print(f"gpu-suite: warning: {inert(problem)}", file=sys.stderr)
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith("x") else "s")
 
 
 def positive(text: str) -> int:

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from gpu_suite.commands.common import (
     add_json,
     add_store,
-    count,
     open_store,
     print_json,
     print_line,
@@ -16,7 +15,8 @@ from gpu_suite.errors import BadInput
 from gpu_suite.history.choosing import find_run
 from gpu_suite.history.frames import load
 from gpu_suite.history.regressions import Baseline, Comparison
-from gpu_suite.records import Run
+from gpu_suite.model.records import Run
+from gpu_suite.model.text import count
 from gpu_suite_reports.regressions import describe
 
 _NOTHING = Comparison(baseline=[], regressions=[], fixes=[], environment=[], machine=None)

@@ -3,10 +3,11 @@
 import argparse
 from collections import defaultdict
 
-from gpu_suite.commands.common import add_json, count, print_json, print_line
+from gpu_suite.commands.common import add_json, print_json, print_line
 from gpu_suite.device import checkup
 from gpu_suite.device.inventory import inventory
 from gpu_suite.device.survey import survey
+from gpu_suite.model.text import count
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -11,9 +11,10 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from gpu_suite.commands.common import add_store, inert, open_store, positive, print_problems
+from gpu_suite.commands.common import add_store, open_store, positive, print_problems
 from gpu_suite.errors import BadInput
 from gpu_suite.history.frames import ROW_FRAMES, load
+from gpu_suite.model.text import inert
 
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")  # spreadsheets take the wide forms too
 

@@ -7,7 +7,6 @@ from pathlib import Path
 from gpu_suite.commands.common import (
     add_json,
     add_store,
-    count,
     open_store,
     print_json,
     print_line,
@@ -17,6 +16,7 @@ from gpu_suite.errors import BadInput
 from gpu_suite.history.joining import Joined
 from gpu_suite.history.merging import Merge
 from gpu_suite.history.store import Store
+from gpu_suite.model.text import count
 
 _LISTED = 20
 _LISTS = ("missing_shards", "unfinished_shards", "missing_tests", "repeated_tests")

@@ -5,7 +5,6 @@ import argparse
 from gpu_suite.commands.common import (
     add_json,
     add_store,
-    count,
     open_store,
     positive,
     print_json,
@@ -14,6 +13,7 @@ from gpu_suite.commands.common import (
 )
 from gpu_suite.errors import BadInput
 from gpu_suite.history.pruning import outdated, sweep
+from gpu_suite.model.text import count
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from gpu_suite.device.context import import_quietly
-from gpu_suite.records import Device
+from gpu_suite.model.records import Device
 
 T = TypeVar("T")
 

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypedDict
 from gpu_suite.device import context
 from gpu_suite.launch.catalogue import is_sticky
 from gpu_suite.launch.occupancy import launch_sum, max_block
-from gpu_suite.records import KernelRow
+from gpu_suite.model.records import KernelRow
 
 
 class Culprit(TypedDict):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from gpu_suite.errors import BadInput
-from gpu_suite.records import ExecutionRow
+from gpu_suite.model.records import ExecutionRow
 from gpu_suite.sizes import format_size, parse_size
 
 _USAGE = "as in gpu_limit(peak='64 MiB', retained=0)"

@@ -9,7 +9,7 @@ from gpu_suite.device.footprint import Footprint
 from gpu_suite.device.imports import when_imported
 from gpu_suite.device.observing import before_call
 from gpu_suite.device.pools import Usage, watched_pools
-from gpu_suite.records import ExecutionRow
+from gpu_suite.model.records import ExecutionRow
 
 # The driver takes a few megabytes as it loads kernels. That is nobody's allocation.
 _DRIVER_SLACK_BYTES = 16 << 20

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from gpu_suite.device.imports import when_imported
-from gpu_suite.records import Error
+from gpu_suite.model.records import Error
 
 _SOURCES = "GPU_SUITE_KERNEL_SOURCES"
 _KEPT_SOURCE = re.compile(r"(cupy-[0-9a-f]{8}\.cu):(\d+)")

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from gpu_suite.diagnosis.search import Steps
-from gpu_suite.records import Change
+from gpu_suite.model.records import Change
 
 NOTABLE_BYTES = 1 << 20
 _SINGLES = 3

@@ -9,7 +9,7 @@ from pathlib import Path
 from gpu_suite.errors import BadInput
 from gpu_suite.history.describe import git
 from gpu_suite.history.store import Store, card_of
-from gpu_suite.records import Run
+from gpu_suite.model.records import Run
 
 WINDOW = 10  # runs in a baseline
 _LOOK_BACK = 100  # so that a long history costs no more than a short one

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 
-from gpu_suite.records import Run
+from gpu_suite.model.records import Run
 
 # The distributions whose upgrade most often explains a change in a GPU suite.
 _NOTED = re.compile(

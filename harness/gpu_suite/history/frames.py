@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from gpu_suite.errors import BadInput
 from gpu_suite.history.store import Damaged, Store, card_of
 from gpu_suite.history.tables import COLUMNS, read_tables, to_table
-from gpu_suite.records import Run
+from gpu_suite.model.records import Run
 
 ROW_FRAMES = ("tests", "executions", "kernels")
 StoredRun = tuple[Run, dict[str, pa.Table]]

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from gpu_suite.history.frames import StoredRun
 from gpu_suite.history.store import card_of, shard_of, started_at
 from gpu_suite.history.tables import to_table
-from gpu_suite.records import VERDICTS, Cost, NotRun, Run
+from gpu_suite.model.records import VERDICTS, Cost, NotRun, Run
 
 _SAME_NIGHT = timedelta(hours=12)
 # Strict first: two kinds of card may each have their own shards, or share one run's between them.

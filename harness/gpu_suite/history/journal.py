@@ -13,7 +13,7 @@ from io import FileIO
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
-from gpu_suite.records import Entry, ExecutionRow, KernelRow, Run
+from gpu_suite.model.records import Entry, ExecutionRow, KernelRow, Run
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -14,7 +14,7 @@ from gpu_suite.history.joining import Joined, group_shards, join
 from gpu_suite.history.journal import TABLES
 from gpu_suite.history.store import Damaged, Store
 from gpu_suite.history.tables import read_tables, write_files
-from gpu_suite.records import Run
+from gpu_suite.model.records import Run
 
 _PARTS = "shards"
 

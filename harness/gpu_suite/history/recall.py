@@ -11,7 +11,7 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from gpu_suite.history.store import Damaged, Store
-from gpu_suite.records import Run
+from gpu_suite.model.records import Run
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -18,7 +18,7 @@ from typing import Any, cast, get_args, get_origin, get_type_hints, is_typeddict
 
 from gpu_suite.errors import BadInput
 from gpu_suite.history.journal import Journal, read_header
-from gpu_suite.records import Run
+from gpu_suite.model.records import Run
 
 FORMAT = 1
 NO_CARD = "no GPU"

@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 
 from gpu_suite.history.journal import read_rows
 from gpu_suite.history.store import Damaged, Store
-from gpu_suite.records import Entry, ExecutionRow, KernelRow, Run
+from gpu_suite.model.records import Entry, ExecutionRow, KernelRow, Run
 
 _SCALARS = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
 _FLAGS = {"traced", "warmup", "confirmed", "complete"}  # absent means False

@@ -1,7 +1,7 @@
 """What each GPU error means, and what to do next. Imported in workers: standard library only."""
 
 from gpu_suite.launch.codes import CODES, STICKY
-from gpu_suite.records import Error
+from gpu_suite.model.records import Error
 
 _FIND_KERNEL = (
     "Run again with CUDA_LAUNCH_BLOCKING=1 to stop at the guilty launch, then under "

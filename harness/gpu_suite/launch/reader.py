@@ -6,7 +6,7 @@ from typing import NamedTuple, cast
 from gpu_suite.launch.logs.scan import scan
 from gpu_suite.launch.logs.stream import CHUNK
 from gpu_suite.launch.logs.tally import LogError
-from gpu_suite.records import Error
+from gpu_suite.model.records import Error
 
 
 class Reading(NamedTuple):

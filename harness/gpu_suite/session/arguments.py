@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import pytest
 
-from gpu_suite.trials.matching import relative
+from gpu_suite.runner.matching import relative
 
 # Options, by `dest`, that choose tests, stop early or spread the run. They would spoil a replay.
 _STEERING = frozenset(

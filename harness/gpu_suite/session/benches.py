@@ -10,11 +10,11 @@ from typing import Any
 from gpu_suite.diagnosis import statistics, suspects
 from gpu_suite.diagnosis.inquiry import ALONE, Count
 from gpu_suite.diagnosis.search import Steps
+from gpu_suite.runner.model import Execution, Failure, TrialResult
 from gpu_suite.session.lab import Job, Lab
 from gpu_suite.session.seats import Seat
 from gpu_suite.session.states import Upset
 from gpu_suite.session.suite import Stretch, Test, Turn
-from gpu_suite.trials.model import Execution, Failure, TrialResult
 
 _HANG_SECONDS = 2.0  # on top of five times what the test takes when it does not hang
 _MOST_NAMED = 100  # files; pytest finds more than these faster by itself

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 
 import pytest
 
-from gpu_suite.commands.common import count
 from gpu_suite.device.states.base import State
 from gpu_suite.history import recall
 from gpu_suite.history.store import Store
+from gpu_suite.model.text import count
+from gpu_suite.runner.model import Halt
 from gpu_suite.session import phases, states
 from gpu_suite.session.detective import Detective
 from gpu_suite.session.lab import Lab
@@ -16,7 +17,6 @@ from gpu_suite.session.reproduce import Commands
 from gpu_suite.session.suite import Test
 from gpu_suite.session.venue import Venue
 from gpu_suite.session.verdicts import Verdicts
-from gpu_suite.trials.model import Halt
 
 
 def _maxfail(config: pytest.Config) -> int:

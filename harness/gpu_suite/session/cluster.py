@@ -16,6 +16,10 @@ from xdist.workermanage import NodeManager
 from gpu_suite.device.inventory import Inventory, unusable_reason
 from gpu_suite.errors import BadInput
 from gpu_suite.options import is_set
+from gpu_suite.runner.matching import relative
+from gpu_suite.runner.model import Execution, Origin, Ref, Trial, WorkerError
+from gpu_suite.runner.remote import Gateway, name_of
+from gpu_suite.runner.runner import Runner
 from gpu_suite.session import scheduling
 from gpu_suite.session.nodes import LocalGateway, Node
 from gpu_suite.session.phases import Sequencer
@@ -23,10 +27,6 @@ from gpu_suite.session.seats import VISIBLE, Host, Seat, deal_cards, deal_sets
 from gpu_suite.session.settings import Settings
 from gpu_suite.session.suite import Test
 from gpu_suite.session.venue import Venue, without_ourselves
-from gpu_suite.trials.matching import relative
-from gpu_suite.trials.model import Execution, Origin, Ref, Trial, WorkerError
-from gpu_suite.trials.remote import Gateway, name_of
-from gpu_suite.trials.runner import Runner
 
 
 def _is_local(spec: Any) -> bool:

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from math import ceil, log
 
-from gpu_suite.commands.common import count
 from gpu_suite.diagnosis import statistics, suspects
 from gpu_suite.diagnosis.inquiry import Answer, Conclusion, Count
-from gpu_suite.records import Holder, Tally
+from gpu_suite.model.records import Holder, Tally
+from gpu_suite.model.text import count
+from gpu_suite.runner.model import Execution
 from gpu_suite.session import forensics
 from gpu_suite.session.benches import OrderBench, Subject, hang_limit, replay_limit, trace_of
 from gpu_suite.session.lab import Lab
@@ -14,7 +15,6 @@ from gpu_suite.session.reproduce import Commands
 from gpu_suite.session.states import Upset
 from gpu_suite.session.suite import Test
 from gpu_suite.session.verdicts import decide, tally
-from gpu_suite.trials.model import Execution
 
 _FEWEST_REPEATS, _MOST_REPEATS = 5, 100  # in the command for a failure that takes luck
 

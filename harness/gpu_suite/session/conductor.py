@@ -11,6 +11,9 @@ from gpu_suite import gating
 from gpu_suite.bisecting.orders import read_ids
 from gpu_suite.errors import BadInput
 from gpu_suite.history.journal import Journal
+from gpu_suite.runner.libraries import ImportLog
+from gpu_suite.runner.matching import refs_of
+from gpu_suite.runner.model import Halt, WorkerError
 from gpu_suite.session import cleanup, summary
 from gpu_suite.session.campaign import Campaign
 from gpu_suite.session.interrupts import Interrupts
@@ -26,9 +29,6 @@ from gpu_suite.session.states import check_names
 from gpu_suite.session.suite import Files, tests_of
 from gpu_suite.session.venue import Venue, origin_of
 from gpu_suite.session.verdicts import Verdicts
-from gpu_suite.trials.libraries import ImportLog
-from gpu_suite.trials.matching import refs_of
-from gpu_suite.trials.model import Halt, WorkerError
 
 # A plugin of this name, with `conduct(campaign)` and `journal`, decides what runs instead.
 DIRECTOR = "gpu-suite-director"

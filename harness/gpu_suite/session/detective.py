@@ -4,11 +4,12 @@ import random
 import time
 from collections.abc import Sequence
 
-from gpu_suite.commands.common import count
 from gpu_suite.diagnosis import statistics, suspects
 from gpu_suite.diagnosis.inquiry import Answer, Case, Conclusion, Inquiry
 from gpu_suite.diagnosis.search import Steps
-from gpu_suite.records import FINDINGS
+from gpu_suite.model.records import FINDINGS
+from gpu_suite.model.text import count
+from gpu_suite.runner.model import Execution, TrialResult
 from gpu_suite.session import conclusions, forensics
 from gpu_suite.session.benches import OrderBench, StateBench, Subject, trace_of
 from gpu_suite.session.lab import Job, Lab
@@ -16,7 +17,6 @@ from gpu_suite.session.reproduce import Commands
 from gpu_suite.session.states import Upset
 from gpu_suite.session.suite import Stretch, Test
 from gpu_suite.session.verdicts import Verdicts, decide, in_doubt, tally
-from gpu_suite.trials.model import Execution, TrialResult
 
 _FEW = 8  # with more doubtful tests than this, each gets fewer extra runs
 _SECOND_OPINIONS = 4

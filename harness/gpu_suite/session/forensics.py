@@ -9,12 +9,12 @@ from gpu_suite.device import sanitizer, trace
 from gpu_suite.diagnosis import suspects
 from gpu_suite.diagnosis.search import Steps
 from gpu_suite.launch.catalogue import from_code, is_sticky
-from gpu_suite.records import Change, Error
+from gpu_suite.model.records import Change, Error
+from gpu_suite.runner.model import Execution
 from gpu_suite.session.benches import OrderBench, execution_of
 from gpu_suite.session.lab import Job, Lab
 from gpu_suite.session.suite import Test
 from gpu_suite.sizes import format_size
-from gpu_suite.trials.model import Execution
 from gpu_suite.watch.files import KERNELS_ADDED
 
 OUTSIDE = (

@@ -16,15 +16,15 @@ from typing import Any, Protocol
 from gpu_suite.device.states.base import Setting, State
 from gpu_suite.diagnosis.inquiry import OutOfTime
 from gpu_suite.history.journal import Journal
-from gpu_suite.records import Cost, NotRun
+from gpu_suite.model.records import Cost, NotRun
+from gpu_suite.runner.model import Execution, Ref, Trial, TrialResult
+from gpu_suite.runner.witness import Sighting
 from gpu_suite.session.interrupts import Interrupts
 from gpu_suite.session.masking import Mask
 from gpu_suite.session.progress import Progress
 from gpu_suite.session.seats import Room, Seat
 from gpu_suite.session.settings import Settings
 from gpu_suite.session.suite import Files, Test
-from gpu_suite.trials.model import Execution, Ref, Trial, TrialResult
-from gpu_suite.trials.witness import Sighting
 
 _MOST_GPU_JOBS = 8  # the driver creates contexts one at a time, so more gain nothing
 _GRACE_SECONDS = 30

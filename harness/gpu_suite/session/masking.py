@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, cast
 
-from gpu_suite.records import Entry
+from gpu_suite.model.records import Entry
 from gpu_suite.secrets import Masker
 
 # In these only parameters are masked: a password that is also a file's name must not break ids.

@@ -7,10 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from gpu_suite.diagnosis.inquiry import OutOfTime
+from gpu_suite.runner.model import Execution, Halt, TrialResult
 from gpu_suite.session.lab import Job, Lab, usage_of
 from gpu_suite.session.seats import Seat
 from gpu_suite.session.suite import Stretch, Test, Turn
-from gpu_suite.trials.model import Execution, Halt, TrialResult
 
 _CONTEXT_BYTES = 1 << 30  # a context and the libraries' own buffers, with room to spare
 _FORK_SECONDS, _CONTEXT_SECONDS = 0.02, 0.2

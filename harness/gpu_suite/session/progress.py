@@ -6,7 +6,7 @@ from typing import Any
 
 import pytest
 
-from gpu_suite.commands.common import count, inert
+from gpu_suite.model.text import count, inert
 
 _LOG_EVERY = 15.0  # seconds between lines, where a line cannot be rewritten
 _WORTH_SAYING = 10.0

@@ -15,19 +15,19 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from gpu_suite.commands.common import count
 from gpu_suite.errors import BadInput
 from gpu_suite.history.describe import describe_run
 from gpu_suite.history.journal import Journal
 from gpu_suite.history.store import Store
-from gpu_suite.records import FINDINGS, Entry, Run
+from gpu_suite.model.records import FINDINGS, Entry, Run
+from gpu_suite.model.text import count
+from gpu_suite.runner.matching import relative
 from gpu_suite.session import arguments
 from gpu_suite.session.campaign import Campaign
 from gpu_suite.session.masking import Mask
 from gpu_suite.session.remeasuring import remeasure
 from gpu_suite.session.seats import Seat
 from gpu_suite.session.settings import Settings
-from gpu_suite.trials.matching import relative
 
 if TYPE_CHECKING:
     from gpu_suite.history.frames import Frames

@@ -11,13 +11,13 @@ from pathlib import Path
 
 import pytest
 
+from gpu_suite.runner.matching import relative
+from gpu_suite.runner.model import Failure
+from gpu_suite.runner.witness import Sighting
 from gpu_suite.session import arguments
 from gpu_suite.session.lab import Lab
 from gpu_suite.session.seats import Seat
 from gpu_suite.session.suite import Stretch, Test, Turn
-from gpu_suite.trials.matching import relative
-from gpu_suite.trials.model import Failure
-from gpu_suite.trials.witness import Sighting
 
 _MOST_IDS = 60  # on one command line; more go into a file
 _PLAIN, _MODULE = ["pytest"], ["python", "-m", "pytest"]

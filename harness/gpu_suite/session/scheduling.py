@@ -14,9 +14,9 @@ from xdist import scheduler as schedulers
 from xdist.remote import Producer
 
 from gpu_suite.errors import BadInput
+from gpu_suite.runner.model import Execution, TrialResult
 from gpu_suite.session.nodes import Node
 from gpu_suite.session.suite import Test
-from gpu_suite.trials.model import Execution, TrialResult
 
 _BUILT_IN = {
     "load": schedulers.LoadScheduling,

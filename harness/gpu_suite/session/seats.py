@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from gpu_suite.device.inventory import Card, Inventory
-from gpu_suite.trials.model import Trial, TrialResult
-from gpu_suite.trials.runner import Listener
-from gpu_suite.trials.witness import Sighting
+from gpu_suite.runner.model import Trial, TrialResult
+from gpu_suite.runner.runner import Listener
+from gpu_suite.runner.witness import Sighting
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 

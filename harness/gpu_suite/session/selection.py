@@ -11,8 +11,8 @@ from gpu_suite.errors import BadInput
 from gpu_suite.history import recall
 from gpu_suite.history.shards import pick_shard
 from gpu_suite.history.store import Store
+from gpu_suite.runner.matching import relative
 from gpu_suite.session.settings import Settings
-from gpu_suite.trials.matching import relative
 
 
 def unknown_id(nodeid: str, known: Sequence[str]) -> str:

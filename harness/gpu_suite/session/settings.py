@@ -13,8 +13,8 @@ from typing import Self
 import pytest
 
 from gpu_suite.errors import BadInput
+from gpu_suite.model.records import FINDINGS
 from gpu_suite.options import flag, is_set
-from gpu_suite.records import FINDINGS
 
 MODES = ("both", "triage", "sequence", "isolated")
 

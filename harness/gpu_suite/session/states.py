@@ -7,15 +7,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from gpu_suite.commands.common import count
 from gpu_suite.device.states.base import Setting, State
 from gpu_suite.diagnosis.inquiry import OutOfTime
 from gpu_suite.errors import BadInput
+from gpu_suite.model.text import count
+from gpu_suite.runner.model import UNAVAILABLE, Execution
 from gpu_suite.session.lab import Job, Lab, usage_of
 from gpu_suite.session.phases import share_of
 from gpu_suite.session.seats import Seat
 from gpu_suite.session.suite import Test
-from gpu_suite.trials.model import UNAVAILABLE, Execution
 
 
 class Upset(NamedTuple):

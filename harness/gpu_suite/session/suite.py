@@ -11,10 +11,10 @@ import pytest
 
 from gpu_suite import gating
 from gpu_suite.errors import BadInput
-from gpu_suite.records import Entry
-from gpu_suite.trials.libraries import ImportLog
-from gpu_suite.trials.matching import relative
-from gpu_suite.trials.model import Execution, Library, Ref
+from gpu_suite.model.records import Entry
+from gpu_suite.runner.libraries import ImportLog
+from gpu_suite.runner.matching import relative
+from gpu_suite.runner.model import Execution, Library, Ref
 
 if TYPE_CHECKING:
     from gpu_suite.session.seats import Seat

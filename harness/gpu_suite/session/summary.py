@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from gpu_suite.commands.common import count, inert
-from gpu_suite.records import FINDINGS, Entry, NotRun
+from gpu_suite.model.records import FINDINGS, Entry, NotRun
+from gpu_suite.model.text import count, inert
 from gpu_suite.sizes import format_size
 
 if TYPE_CHECKING:

@@ -10,14 +10,14 @@ import pytest
 
 from gpu_suite.device.context import cuda_started
 from gpu_suite.device.inventory import Card, Inventory
+from gpu_suite.runner.matching import relative
+from gpu_suite.runner.model import Origin, Trial
+from gpu_suite.runner.runner import Runner
 from gpu_suite.session.lab import Job
 from gpu_suite.session.phases import Sequencer
 from gpu_suite.session.seats import Host, Seat
 from gpu_suite.session.settings import Settings
 from gpu_suite.session.suite import Test
-from gpu_suite.trials.matching import relative
-from gpu_suite.trials.model import Origin, Trial
-from gpu_suite.trials.runner import Runner
 
 _DECIDED_ONCE = ("randomly_seed",)  # options that each process would otherwise draw for itself
 

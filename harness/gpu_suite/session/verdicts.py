@@ -9,13 +9,13 @@ from warnings import WarningMessage
 import pytest
 
 from gpu_suite.history.journal import Journal
-from gpu_suite.records import FINDINGS, Entry, Tally
+from gpu_suite.model.records import FINDINGS, Entry, Tally
+from gpu_suite.runner import junit, timings
+from gpu_suite.runner.model import Execution
+from gpu_suite.runner.packing import unpack_reports
 from gpu_suite.session.masking import Mask
 from gpu_suite.session.reproduce import Commands
 from gpu_suite.session.suite import Test
-from gpu_suite.trials import junit, timings
-from gpu_suite.trials.model import Execution
-from gpu_suite.trials.packing import unpack_reports
 
 _OF_OUTCOME = {"xpassed": "passed"}
 

@@ -8,7 +8,7 @@ from time import monotonic
 from types import ModuleType
 
 from gpu_suite.device.settings import DEFAULTS, gpu_settings
-from gpu_suite.records import Change
+from gpu_suite.model.records import Change
 from gpu_suite.secrets import Masker
 from gpu_suite.watch.files import Files
 from gpu_suite.watch.fixtures import Fixture

@@ -9,7 +9,7 @@ from pathlib import Path
 from stat import S_ISDIR
 from typing import Any, NamedTuple
 
-from gpu_suite.records import Change
+from gpu_suite.model.records import Change
 from gpu_suite.watch import audit
 from gpu_suite.watch.ownership import is_installed
 

@@ -1,6 +1,6 @@
 """The values of fixtures that outlive a test."""
 
-from gpu_suite.records import Change
+from gpu_suite.model.records import Change
 from gpu_suite.watch.fingerprints import Fingerprint
 from gpu_suite.watch.snapshots import Camera
 from gpu_suite.watch.wording import compare

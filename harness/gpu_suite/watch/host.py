@@ -7,7 +7,7 @@ from os import O_RDONLY, O_WRONLY, close, read, sysconf, write
 from os import open as os_open
 from resource import RUSAGE_CHILDREN, RUSAGE_SELF, getrusage
 
-from gpu_suite.records import ExecutionRow
+from gpu_suite.model.records import ExecutionRow
 
 _PROC = "/proc/self"
 _PAGE = sysconf("SC_PAGE_SIZE")

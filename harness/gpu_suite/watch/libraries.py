@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-from gpu_suite.records import Change
+from gpu_suite.model.records import Change
 from gpu_suite.watch.kinds import Form, address, home
 from gpu_suite.watch.ownership import Ownership, is_module, loaded, module_dict
 from gpu_suite.watch.snapshots import Camera, Node

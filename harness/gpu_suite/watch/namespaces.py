@@ -5,7 +5,7 @@ from types import FunctionType
 from typing import Any, cast
 from weakref import ref
 
-from gpu_suite.records import Change
+from gpu_suite.model.records import Change
 from gpu_suite.watch.fingerprints import Fingerprint
 from gpu_suite.watch.kinds import Form, class_dict
 from gpu_suite.watch.ownership import is_module, module_dict

@@ -12,7 +12,7 @@ from sys import getrecursionlimit
 from threading import enumerate as live_threads
 from typing import Any
 
-from gpu_suite.records import Change
+from gpu_suite.model.records import Change
 from gpu_suite.secrets import Masker, looks_secret
 from gpu_suite.watch.ownership import loaded
 from gpu_suite.watch.wording import SECRET, change

@@ -8,7 +8,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 from weakref import ref
 
-from gpu_suite.records import Change
+from gpu_suite.model.records import Change
 from gpu_suite.watch.imports import Imports, is_importing, running_modules
 from gpu_suite.watch.kinds import address, class_dict, home
 from gpu_suite.watch.namespaces import Namespace

@@ -1,6 +1,6 @@
 """Two snapshots of a value as short "before" and "after" texts that show where they differ."""
 
-from gpu_suite.records import Change
+from gpu_suite.model.records import Change
 from gpu_suite.secrets import looks_secret
 from gpu_suite.watch.snapshots import Node
 

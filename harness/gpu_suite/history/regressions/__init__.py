@@ -12,7 +12,7 @@ from gpu_suite.history.regressions.timing import FLOORS, REMEASURES, Timing
 from gpu_suite.history.regressions.window import Window
 from gpu_suite.history.store import Damaged, Store
 from gpu_suite.history.tables import collected_id, read_tables
-from gpu_suite.records import Change, Run
+from gpu_suite.model.records import Change, Run
 
 __all__ = ["REMEASURES", "Baseline", "Comparison", "Shift"]
 

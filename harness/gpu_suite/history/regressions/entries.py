@@ -2,7 +2,7 @@
 
 from typing import NotRequired, TypedDict
 
-from gpu_suite.records import Change
+from gpu_suite.model.records import Change
 
 
 class Since(TypedDict):

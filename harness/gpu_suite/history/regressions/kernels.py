@@ -8,7 +8,7 @@ import pyarrow as pa
 from gpu_suite.history.frames import StoredRun
 from gpu_suite.history.regressions.entries import Shift, Since
 from gpu_suite.launch.occupancy import max_registers
-from gpu_suite.records import Run
+from gpu_suite.model.records import Run
 
 _METRICS = ("registers", "local_bytes")
 COLUMNS = ("nodeid", "kernel", "block", *_METRICS)

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from gpu_suite.history.frames import StoredRun
 from gpu_suite.history.regressions.entries import Shift, Since
 from gpu_suite.history.store import is_intact
-from gpu_suite.records import FINDINGS, Run
+from gpu_suite.model.records import FINDINGS, Run
 
 COLUMNS = ("nodeid", "verdict", "states", "quarantined")
 _BY_CHANCE = ("flaky", "unresolved")

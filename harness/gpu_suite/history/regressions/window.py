@@ -13,7 +13,7 @@ from gpu_suite.history.frames import StoredRun
 from gpu_suite.history.regressions.entries import Point, Shift, Since
 from gpu_suite.history.store import card_of
 from gpu_suite.history.tables import storable
-from gpu_suite.records import Run
+from gpu_suite.model.records import Run
 
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]

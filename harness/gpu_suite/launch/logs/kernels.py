@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gpu_suite.launch.logs.place import REACH, Place
 from gpu_suite.launch.names import bare_name, demangle
-from gpu_suite.records import Error
+from gpu_suite.model.records import Error
 
 
 class Named(NamedTuple):

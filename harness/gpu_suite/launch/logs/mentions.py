@@ -7,7 +7,7 @@ from gpu_suite.launch.codes import CODES, OLD_NUMBERS
 from gpu_suite.launch.logs import card_reports, kernels
 from gpu_suite.launch.logs.phrases import PHRASES, Form, Mention, Phrase, Weight
 from gpu_suite.launch.logs.place import Place
-from gpu_suite.records import Error
+from gpu_suite.model.records import Error
 
 _NAMES = {f"cudaError{code.runtime_name}": n for n, code in CODES.items()}
 _NAMES |= {f"CUDA_ERROR_{code.driver_name}": n for n, code in CODES.items() if code.driver_name}

@@ -7,7 +7,7 @@ from enum import Enum, IntEnum, auto
 from typing import NamedTuple
 
 from gpu_suite.launch.codes import CODES
-from gpu_suite.records import Error
+from gpu_suite.model.records import Error
 
 
 class Form(Enum):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NotRequired, cast
 
 from gpu_suite.launch.logs.phrases import Mention, Weight
-from gpu_suite.records import Error
+from gpu_suite.model.records import Error
 
 _MOST_GROUPS = 200
 _CRASH = re.compile(

@@ -84,11 +84,12 @@ class ExecutionRow(TypedDict, total=False):
     host_peak_bytes: int | None
     gpu_peak_bytes: int | None  # the most in use during the test, above its start
     gpu_retained_bytes: int | None  # still in use after it, above its start
+    gpu_garbage: bool  # no collection came first, so what it retained may be garbage
     gpu_held_bytes: int | None  # in use after it, in all
     gpu_process_bytes: int | None  # the whole process after it, context included, from NVML
     gpu_process_peak_bytes: int | None  # an estimate of the whole process's peak during it
     gpu_local_bytes: int | None  # the part of that which a raised stack limit reserves
-    gpu_source: str | None  # of the first three: "pool" (exact) or "nvml"
+    gpu_source: str | None  # of peak, retained and held: "pool" (exact) or "nvml"
 
 
 class KernelRow(TypedDict, total=False):

@@ -16,9 +16,9 @@ from typing import Any, Protocol
 
 from gpu_suite.device import sanitizer
 from gpu_suite.device.inventory import Inventory, inventory
-from gpu_suite.trials import failures, guardian, witness
-from gpu_suite.trials.channel import Closed
-from gpu_suite.trials.model import (
+from gpu_suite.runner import failures, guardian, witness
+from gpu_suite.runner.channel import Closed
+from gpu_suite.runner.model import (
     MISSING,
     RUNS_AGAIN,
     UNAVAILABLE,
@@ -30,9 +30,9 @@ from gpu_suite.trials.model import (
     Trial,
     TrialResult,
 )
-from gpu_suite.trials.nursery import Nursery, Ready
-from gpu_suite.trials.outputs import STREAMS
-from gpu_suite.trials.process import Cancelled, Household, Overdue, Process
+from gpu_suite.runner.nursery import Nursery, Ready
+from gpu_suite.runner.outputs import STREAMS
+from gpu_suite.runner.process import Cancelled, Household, Overdue, Process
 
 _WIND_DOWN = 60  # seconds for session-end hooks and atexit
 _AFTER_INTERRUPT = 2

@@ -11,7 +11,7 @@ from typing import cast
 
 import pytest
 
-from gpu_suite.trials.model import Ref
+from gpu_suite.runner.model import Ref
 
 _SCALARS = (str, int, float, bool, bytes, type(None))
 _MOST_PARTS = 16

@@ -16,9 +16,9 @@ import pytest
 from gpu_suite.device.meter import Meter
 from gpu_suite.device.states.base import Overrun, Setting, State, StateUnavailable
 from gpu_suite.gating import BENCHMARK, known_states, limit_of
-from gpu_suite.records import Change
-from gpu_suite.trials.outputs import Outputs
-from gpu_suite.trials.portable import HostMeter, Usage
+from gpu_suite.model.records import Change
+from gpu_suite.runner.outputs import Outputs
+from gpu_suite.runner.portable import HostMeter, Usage
 from gpu_suite.watch.changes import Watcher
 
 

@@ -11,7 +11,7 @@ from warnings import WarningMessage
 
 import pytest
 
-from gpu_suite.trials.channel import pack, plain, unpack
+from gpu_suite.runner.channel import pack, plain, unpack
 
 _LONGEST_MESSAGE = 4_000
 _LONGEST_DETAILS = 60_000

@@ -13,7 +13,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from types import FunctionType, ModuleType
 
-from gpu_suite.trials.model import Library
+from gpu_suite.runner.model import Library
 
 # Importing these starts neither CUDA nor a thread that a fork would miss.
 FORK_SAFE = frozenset({"numpy", "scipy", "pandas", "cupy", "cupyx", "torch", "numba", "triton"})

@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gpu_suite.device import sanitizer
-from gpu_suite.records import Change
-from gpu_suite.trials import failures, forking
-from gpu_suite.trials.channel import Closed, Message
-from gpu_suite.trials.model import RUNS_AGAIN, Library, Trial, WorkerError
-from gpu_suite.trials.outputs import Outputs
-from gpu_suite.trials.process import Household, Overdue, Process
+from gpu_suite.model.records import Change
+from gpu_suite.runner import failures, forking
+from gpu_suite.runner.channel import Closed, Message
+from gpu_suite.runner.model import RUNS_AGAIN, Library, Trial, WorkerError
+from gpu_suite.runner.outputs import Outputs
+from gpu_suite.runner.process import Household, Overdue, Process
 
 _LOADED, _CONFIGURED, _COLLECTED = range(3)
 _IDLE_TEMPLATES = 6

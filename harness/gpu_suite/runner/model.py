@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from gpu_suite.records import Change, Error, ExecutionRow
+from gpu_suite.model.records import Change, Error, ExecutionRow
 
 
 class Ref(NamedTuple):

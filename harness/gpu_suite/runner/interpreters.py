@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing
 from typing import IO, Any
 
-from gpu_suite.trials.channel import Connection, connected
+from gpu_suite.runner.channel import Connection, connected
 
 _BOOT = (
     "import sys; sys.path[:] = sys.argv[2:]; "
-    "from gpu_suite.trials.worker import main; main(int(sys.argv[1]))"
+    "from gpu_suite.runner.worker import main; main(int(sys.argv[1]))"
 )
 
 Started = tuple[subprocess.Popen[bytes], Connection]

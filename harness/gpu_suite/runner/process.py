@@ -13,10 +13,10 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from typing import Any
 
-from gpu_suite.trials import guardian, interpreters
-from gpu_suite.trials.channel import Channel, Closed, Connection, Message, connected
-from gpu_suite.trials.model import Origin
-from gpu_suite.trials.outputs import STACK_SIGNAL, STREAMS, Outputs
+from gpu_suite.runner import guardian, interpreters
+from gpu_suite.runner.channel import Channel, Closed, Connection, Message, connected
+from gpu_suite.runner.model import Origin
+from gpu_suite.runner.outputs import STACK_SIGNAL, STREAMS, Outputs
 
 _GLANCE = 0.1  # seconds between looks at a silent worker
 

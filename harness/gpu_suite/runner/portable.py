@@ -3,7 +3,7 @@
 from time import process_time
 from typing import Protocol
 
-from gpu_suite.records import ExecutionRow
+from gpu_suite.model.records import ExecutionRow
 
 
 class Usage(Protocol):

@@ -7,12 +7,12 @@ from typing import Any
 
 from gpu_suite.launch.catalogue import from_code
 from gpu_suite.launch.reader import root_error
-from gpu_suite.records import Error
-from gpu_suite.trials.model import Failure
+from gpu_suite.model.records import Error
+from gpu_suite.runner.model import Failure
 
 # Frames below the test, which are the same in every dump.
 _MACHINERY = re.compile(
-    r'^  File "(<string>|.*[/\\](_pytest|pluggy|gpu_suite[/\\]trials)[/\\][^"]*)".*\n'
+    r'^  File "(<string>|.*[/\\](_pytest|pluggy|gpu_suite[/\\]runner)[/\\][^"]*)".*\n'
     r"|^Extension modules: .*\n?",
     re.MULTILINE,
 )

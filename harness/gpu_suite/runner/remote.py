@@ -21,10 +21,10 @@ import execnet
 
 from gpu_suite.device.inventory import Card, Inventory, unusable_reason
 from gpu_suite.errors import BadInput
-from gpu_suite.trials import model
-from gpu_suite.trials.model import Execution, Origin, Ref, Trial, TrialResult, WorkerError
-from gpu_suite.trials.runner import Listener, Runner
-from gpu_suite.trials.witness import Sighting
+from gpu_suite.runner import model
+from gpu_suite.runner.model import Execution, Origin, Ref, Trial, TrialResult, WorkerError
+from gpu_suite.runner.runner import Listener, Runner
+from gpu_suite.runner.witness import Sighting
 
 _DISTRIBUTION = "pytest-gpu-suite"
 _BOOT = f"""
@@ -34,7 +34,7 @@ try:
 except importlib.metadata.PackageNotFoundError:
     channel.send((None, None))
 if channel.receive():
-    from gpu_suite.trials.remote import serve
+    from gpu_suite.runner.remote import serve
     serve(channel)
 """
 _GLANCE = 0.1

@@ -13,8 +13,8 @@ from typing import NamedTuple
 import pytest
 
 from gpu_suite.gating import WORKER
-from gpu_suite.trials.model import Origin
-from gpu_suite.trials.muting import NO_FILES, override, spare_cache
+from gpu_suite.runner.model import Origin
+from gpu_suite.runner.muting import NO_FILES, override, spare_cache
 
 _LOG = "GPU_SUITE_WITNESS"
 

@@ -22,12 +22,12 @@ import pytest
 
 from gpu_suite.device import context
 from gpu_suite.gating import CARDS, WORKER
-from gpu_suite.trials import forking, junit, libraries, muting
-from gpu_suite.trials.channel import Channel, Closed, plain
-from gpu_suite.trials.executor import Executor
-from gpu_suite.trials.instruments import Instruments
-from gpu_suite.trials.matching import Finder, relative
-from gpu_suite.trials.outputs import Outputs
+from gpu_suite.runner import forking, junit, libraries, muting
+from gpu_suite.runner.channel import Channel, Closed, plain
+from gpu_suite.runner.executor import Executor
+from gpu_suite.runner.instruments import Instruments
+from gpu_suite.runner.matching import Finder, relative
+from gpu_suite.runner.outputs import Outputs
 
 
 class Worker:

@@ -11,14 +11,14 @@ from warnings import WarningMessage
 import pytest
 
 from gpu_suite.launch.catalogue import from_code
+from gpu_suite.runner import junit, packing, timings
+from gpu_suite.runner.channel import Channel
+from gpu_suite.runner.instruments import Instruments
+from gpu_suite.runner.matching import Finder
+from gpu_suite.runner.model import Ref
+from gpu_suite.runner.muting import forget_passes
+from gpu_suite.runner.outputs import STACK_SIGNAL, Outputs
 from gpu_suite.secrets import Masker
-from gpu_suite.trials import junit, packing, timings
-from gpu_suite.trials.channel import Channel
-from gpu_suite.trials.instruments import Instruments
-from gpu_suite.trials.matching import Finder
-from gpu_suite.trials.model import Ref
-from gpu_suite.trials.muting import forget_passes
-from gpu_suite.trials.outputs import STACK_SIGNAL, Outputs
 
 # A test as the main process sends it: reference, whether `maxfail` spares it, limit, usage.
 Job = tuple[tuple[Any, ...], bool, float | None, Mapping[str, int]]
