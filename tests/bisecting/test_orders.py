@@ -3,13 +3,16 @@
 import gzip
 import json
 import os
+import re
 import subprocess
 import sys
 from textwrap import dedent
 
 import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
 
-from gpu_suite.bisecting.orders import near_matches, read_ids, read_order
+from gpu_suite.bisecting.orders import KnownIds, near_matches, read_ids, read_order, write_ids
 from gpu_suite.errors import BadInput
 
 FILES = {
@@ -34,6 +37,9 @@ FILES = {
 
         @pytest.mark.parametrize("x", ["1.5", "a::b", "a] PASSED [b", "a", "a] b", "é #1", "<&>"])
         def test_odd(x): pass
+
+        @pytest.mark.parametrize("x", ["red", "\\x1b[31mred\\x1b[0m", "\\x1b[32mred", "^[[1m a"])
+        def test_colour(x): pass
 
         class TestOuter(Base):
             class TestInner:
@@ -216,3 +222,83 @@ def test_near_matches(typed, likeliest):
 
 def test_nothing_is_near():
     assert near_matches("benchmarks/speed.py::measure", IDS) == []
+
+
+@pytest.mark.parametrize("options", [[], ["--color=yes"], ["--color=yes", "-p", "xdist", "-n1"]])
+def test_ids_with_raw_escape_characters(suite, read, options):
+    unescaped = "disable_test_id_escaping_and_forfeit_all_rights_to_community_support=true"
+    log, ran = run(suite, "-v", "-o", unescaped, "--junitxml=raw.xml", *options)
+    assert sum("\x1b" in nodeid for nodeid in ran) == 2
+    for text in (log, (suite / "raw.xml").read_text(), "\n".join(ran), json.dumps(ran)):
+        order = read(text, VICTIM, sorted(ran))
+        assert (order.nodeids, order.unknown) == (ran, [])
+
+
+@pytest.mark.parametrize(
+    "nodeid",
+    [r"a.py::t[\x1b[31mred\x1b[0m]", "a.py::t[\x1b[31mred\x1b[0m]", "a.yaml::case #2", "'a.sql'"],
+)
+@pytest.mark.parametrize("form", ["{}", "  {}  # see [1]", '"{}"', "\x1b[1m{}\x1b[0m"])
+def test_a_line_means_the_id_that_it_holds_whole(tmp_path, nodeid, form):
+    path = tmp_path / "ids"
+    path.write_text(f"# {IDS[0]}\n{form.format(nodeid)}\n./{IDS[1]}\n")
+    ids = KnownIds(["a.py::t[red]", "a.yaml::case", "a.sql", nodeid, *IDS])
+    assert read_ids(path, ids) == [nodeid, f"./{IDS[1]}"]
+
+
+def test_an_escaped_colour_needs_no_collected_ids(tmp_path):
+    nodeid = r"a.py::t[\x1b[31mred\x1b[0m]"
+    (tmp_path / "ids").write_text(f"\\x1b[1m{nodeid}\x1b[0m\n")
+    assert read_ids(tmp_path / "ids") == [nodeid]
+
+
+def mask(nodeid):
+    return re.sub(r"hunter\d", "***", nodeid)
+
+
+SECRET = ["t/a.py::test_key[hunter1]", "t/a.py::test_key[hunter2]"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"t/a.py::test_key[***]\n{IDS[3]}",
+        json.dumps({"tests": [{"nodeid": "t/a.py::test_key[***]"}, {"nodeid": IDS[3]}]}),
+        f"repo/t/a.py::test_key[***] PASSED\n{IDS[3]} FAILED",
+        f"[gw0] [ 50%] PASSED t/a.py::test_key[***]\n[gw0] [100%] FAILED {IDS[3]}",
+        '<testsuite><testcase classname="t.a" name="test_key[***]"/>'
+        '<testcase classname="t.b.T" name="test_end"/></testsuite>',
+    ],
+)
+def test_a_masked_id_finds_its_tests(tmp_path, text):
+    (tmp_path / "order").write_text(text)
+    order = read_order(tmp_path / "order", IDS[3], [*IDS, *SECRET], mask)
+    assert (order.nodeids, order.unknown) == ([*SECRET, IDS[3]], [])
+
+
+def test_an_exact_id_comes_before_a_masked_one(tmp_path):
+    path, stars = tmp_path / "ids", "t/a.py::test_key[***]"
+    path.write_text(f"{stars}  # known")
+    assert read_ids(path, KnownIds(SECRET, mask)) == SECRET
+    assert read_ids(path, KnownIds([*SECRET, stars], mask)) == [stars]
+    path.write_text(SECRET[1])
+    assert read_ids(path, KnownIds(SECRET, mask)) == SECRET[1:]
+
+
+def test_ordinary_ids_are_written_one_a_line():
+    nodeids = [*IDS, "é.py::t[a #1]", r"a.py::t[\x1b[31mred\n]"]
+    assert write_ids(nodeids).decode().split("\n") == [*nodeids, ""]
+
+
+PIECES = [*"\n\r\0\x1a\ufeff\ud83d\udcff \t#'\"[]{\\a", "\x1b[0m", r"\x1b[0m", "::", " PASSED "]
+
+
+@given(st.lists(st.text() | st.lists(st.sampled_from(PIECES)).map("".join), unique=True))
+@example(['json:"a"', "a", "3 tests collected", "", "\ud83d\ude00", "\U0001f600"])
+@example(['{"a', "<testsuite", "=== test session starts ==="])
+def test_any_ids_are_read_as_they_were_written(tmp_path_factory, nodeids):
+    path = tmp_path_factory.getbasetemp() / "written"
+    path.write_bytes(write_ids(nodeids))
+    assert read_ids(path) == read_ids(path, KnownIds(nodeids)) == nodeids
+    if nodeids:
+        assert read_order(path, nodeids[-1], nodeids).nodeids == nodeids

@@ -4,11 +4,17 @@ import difflib
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
+from gpu_suite.bisecting.texts import COLOUR
+from gpu_suite.model.text import inert
+
 _GROUP = re.compile(r"@[^\[\]@]*$")  # added by xdist's --dist loadgroup
+_AFTER_NAME = re.compile(rf"\s|$|{COLOUR.pattern}")
 _MOST_COMPARED = 300
+_LONGEST_NAME = 4000
 
 
 class Listed(NamedTuple):
@@ -19,32 +25,82 @@ class Listed(NamedTuple):
     failed: bool = False
 
 
+def unmasked(nodeid: str) -> str:
+    return nodeid
+
+
 class KnownIds:
-    def __init__(self, known: Sequence[str]) -> None:
+    """The collected ids. ``mask`` gives an id as we write it, without its secrets."""
+
+    def __init__(self, known: Sequence[str], mask: Callable[[str], str] = unmasked) -> None:
         self.all = dict.fromkeys(known)
-        self._by_name: defaultdict[str, list[tuple[str, str]]] = defaultdict(list)
-        self._files: set[str] = set()
+        self._mask = mask
         self._by_parent: defaultdict[str, list[str]] | None = None
+
+    @cached_property
+    def _rewritten(self) -> dict[str, list[str]]:
+        """The other ways in which we write ids: masked, or with odd characters spelled out."""
+        found = defaultdict(list)
         for nodeid in self.all:
-            path, _, name = _composed(nodeid).partition("::")
-            self._by_name[name].append((path, nodeid))
-            self._files.add(path)
+            forms = {nodeid, self._mask(nodeid)}
+            for form in [] if nodeid.isprintable() else list(forms):
+                forms |= {inert(form), form.encode(errors="backslashreplace").decode()}
+            for form in forms - {nodeid}:
+                found[form].append(nodeid)
+        return dict(found)
+
+    @cached_property
+    def spellings(self) -> list[str]:
+        """Each text that ``exactly`` knows."""
+        return list(self.all | self._rewritten)
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[tuple[str, str]]]:
+        found = defaultdict(list)
+        for spelling in self.spellings:
+            path, _, name = _composed(spelling).partition("::")
+            found[name].append((path, spelling))
+        return found
+
+    @cached_property
+    def _files(self) -> set[str]:
+        return {path for same in self._by_name.values() for path, _ in same}
+
+    @cached_property
+    def _coloured_names(self) -> set[str]:
+        names = (spelling.partition("::")[2] for spelling in self.spellings)
+        return set(filter(COLOUR.search, names))
 
     def has_file(self, path: str) -> bool:
         return path in self._files
 
-    def find(self, text: str) -> str | None:
-        """The id meant, also if pytest was started in another folder, or on Windows."""
-        if text in self.all:
-            return text
+    def exactly(self, text: str) -> list[str]:
+        """The id that is this text, or else those that we would write so."""
+        return [text] if text in self.all else self._rewritten.get(text, [])
+
+    def find(self, text: str) -> list[str]:
+        """The same, also if pytest was started in another folder, or on Windows."""
+        if found := self.exactly(text):
+            return found
         path, _, name = _composed(text).partition("::")
         path = re.sub(r"^(\.\.?/)+", "", path.replace("\\", "/"))
         candidates = self._by_name.get(name) or self._by_name.get(_GROUP.sub("", name), [])
-        longer = [(len(own), nodeid) for own, nodeid in candidates if _ends(path, own)]
+        longer = [(len(own), spelling) for own, spelling in candidates if _ends(path, own)]
         if longer:
-            return max(longer)[1]
-        shorter = [nodeid for own, nodeid in candidates if _ends(own, path)]
-        return shorter[0] if len(shorter) == 1 else None
+            return self.exactly(max(longer)[1])
+        shorter = [spelling for own, spelling in candidates if _ends(own, path)]
+        return self.exactly(shorter[0]) if len(shorter) == 1 else []
+
+    def strip_colour(self, line: str) -> str:
+        """A line without its colours, but for the codes that belong to a test's name."""
+        plain = COLOUR.sub("", line)
+        if plain != line and self._coloured_names:
+            head = line[:_LONGEST_NAME]
+            for start in [match.end() for match in re.finditer("::", head)][:3]:
+                for end in reversed([match.start() for match in _AFTER_NAME.finditer(head, start)]):
+                    if (name := line[start:end]) in self._coloured_names:
+                        return COLOUR.sub("", line[:start]) + name + COLOUR.sub("", line[end:])
+        return plain
 
     def under(self, text: str) -> list[str]:
         """The tests that a folder, a file, a class or a parametrised function stands for."""
@@ -69,7 +125,7 @@ def near_matches(nodeid: str, known: Sequence[str]) -> list[str]:
     """Up to five collected ids that the user may have meant, the likeliest first."""
     ids = KnownIds(known)
     if found := ids.find(nodeid):
-        return [found]
+        return found[:5]
     wanted, function = nodeid.casefold(), _function(nodeid)
     named = ids.under(nodeid) or [each for each in known if _function(each) == function]
     named = named or [each for each in known if wanted in each.casefold()]

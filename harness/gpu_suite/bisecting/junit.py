@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 from gpu_suite.bisecting.ids import KnownIds, Listed
 
 _DECLARATION = re.compile(r"^\s*<\?xml[^>]*\?>")
-_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\ufffe\uffff]")
+_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\ud800-\udfff\ufffe-\U0010ffff]")
 
 
 def read_junit(text: str, ids: KnownIds) -> list[Listed]:
@@ -19,16 +19,17 @@ def read_junit(text: str, ids: KnownIds) -> list[Listed]:
     # The text is decoded already, and a shell that changed its encoding left the declaration.
     root = ElementTree.fromstring(_escape(_DECLARATION.sub("", text).strip()))
     by_name: defaultdict[str, list[tuple[str, str]]] = defaultdict(list)
-    for nodeid in ids.all:
-        classname, name = _as_junit(nodeid)
-        by_name[name].append((classname, nodeid))
+    for spelling in ids.spellings:
+        classname, name = _as_junit(spelling)
+        by_name[name].append((classname, spelling))
     listed = []
     for case in root.iterfind(".//{*}testcase"):
         classname, name = case.get("classname", ""), case.get("name", "")
         found = _pick(classname, by_name.get(name) or by_name.get(name.rpartition("@")[0], []))
         if found or classname:  # without either, it is a file that was skipped or did not collect
             failed = any(case.find(tag) is not None for tag in ("{*}failure", "{*}error"))
-            listed.append(Listed(found or f"{classname}::{name}", failed=failed))
+            nodeids = ids.exactly(found) if found else [f"{classname}::{name}"]
+            listed += [Listed(nodeid, failed=failed) for nodeid in nodeids]
     return listed
 
 
@@ -36,11 +37,11 @@ def _as_junit(nodeid: str) -> tuple[str, str]:
     stem, bracket, parameters = nodeid.partition("[")
     path, *rest = stem.split("::")
     *parents, name = path.replace("/", ".").removesuffix(".py"), *rest
-    return ".".join(parents), _escape(name + bracket + parameters)
+    return _escape(".".join(parents)), _escape(name + bracket + parameters)
 
 
 def _escape(text: str) -> str:
-    """As pytest spells the characters that XML cannot hold."""
+    """As pytest spells the characters that XML cannot hold, and in some versions emoji."""
     return _NOT_XML.sub(lambda match: f"#x{ord(match[0]):02X}", text)
 
 

@@ -5,10 +5,6 @@ from dataclasses import dataclass, field
 
 from gpu_suite.bisecting.ids import KnownIds, Listed
 
-# Some CI systems show the escape character as "^[" or a picture of it.
-_COLOUR = re.compile(
-    r"(?:\x1b|\^\[|␛|\\x1b|\\033)\[[0-9;?]*[A-Za-z]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)"
-)
 _STAMP = (
     r"\[?(?:\d{4}[-/]\d\d[-/]\d\d[T ])?\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z| UTC|[+-]\d\d:?\d\d)?\]?"
     r"(?:\s\d\d[OE]\+?|\s?:)?"
@@ -38,10 +34,7 @@ class _Session:
     tests: list[Listed] = field(default_factory=list)
     by_workers: list[Listed] = field(default_factory=list)
     summarising: bool = False
-
-
-def strip_colour(text: str) -> str:
-    return _COLOUR.sub("", text)
+    latest: int = 0  # where in `tests` those of the last line with an id begin
 
 
 def is_log(text: str) -> bool:
@@ -98,11 +91,12 @@ def _read_line(line: str, session: _Session, ids: KnownIds) -> None:
     if "::" not in line:
         # With -s, the outcome comes after whatever the test printed.
         if session.tests and (match := _BARE_OUTCOME.search(line)) and _is_failure(match[1]):
-            session.tests[-1] = session.tests[-1]._replace(failed=True)
+            last = slice(session.latest, None)
+            session.tests[last] = [test._replace(failed=True) for test in session.tests[last]]
         return
     if match := _FROM_WORKER.search(line):
         if found := _leading_id(match[3], ids):
-            session.by_workers.append(Listed(found[0], match[1], _is_failure(match[2])))
+            session.by_workers += [Listed(i, match[1], _is_failure(match[2])) for i in found[0]]
         return
     margin = _MARGIN.match(line)
     line = line[margin.end() if margin else 0 :]
@@ -112,21 +106,23 @@ def _read_line(line: str, session: _Session, ids: KnownIds) -> None:
     # After text of unknown origin, only an outcome shows that this is not a test's own output.
     start = 0 if ids.has_file(lead) else max(lead.rfind(" "), lead.rfind("\t")) + 1
     if found := _leading_id(line[start:], ids):
-        nodeid, rest = found
+        nodeids, rest = found
         outcome = _AFTER_ID.match(rest)
-        if outcome or (start == 0 and (nodeid in ids.all or lead.endswith(".py"))):
-            session.tests.append(Listed(nodeid, None, bool(outcome and _is_failure(outcome[1]))))
+        if outcome or (start == 0 and (nodeids[0] in ids.all or lead.endswith(".py"))):
+            failed = bool(outcome and _is_failure(outcome[1]))
+            session.latest = len(session.tests)
+            session.tests += [Listed(nodeid, None, failed) for nodeid in nodeids]
 
 
-def _leading_id(text: str, ids: KnownIds) -> tuple[str, str] | None:
-    """The id that the text starts with, and the rest. Parameters may hold spaces and anything."""
+def _leading_id(text: str, ids: KnownIds) -> tuple[list[str], str] | None:
+    """The ids that the text's start means, and the rest. Parameters may hold anything."""
     middle = text.index("::")
     ends = [middle + match.start() for match in re.finditer(r"\s|$", text[middle:])]
     for end in reversed(ends[:40]):
         if found := ids.find(text[:end]):
             return found, text[end:]
     match = _ID.match(text)
-    return (match[0], text[match.end() :]) if match else None
+    return ([match[0]], text[match.end() :]) if match else None
 
 
 def _is_failure(outcome: str) -> bool:

@@ -1,11 +1,17 @@
 """Read a text file as editors, shells and CI systems really save it."""
 
 import gzip
+import re
 import zlib
 from pathlib import Path
 
 from gpu_suite.errors import BadInput
 from gpu_suite.launch.text import guess_encoding
+
+# Some CI systems show the escape character as "^[" or a picture of it.
+COLOUR = re.compile(
+    r"(?:\x1b|\^\[|␛|\\x1b|\\033)\[[0-9;?]*[A-Za-z]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)"
+)
 
 
 def read_text(path: Path) -> str:
