@@ -30,6 +30,7 @@ def build_site(
     read_run: Callable[[str], tuple[Frames, Comparison | None]],
     *,
     recorded: bool = False,
+    write: Callable[[Path, bytes], object] = Path.write_bytes,
 ) -> Path:
     """Write the site, replacing only the files of an earlier one. Returns its index.
 
@@ -39,6 +40,7 @@ def build_site(
         steps: the lasting steps in those runs.
         read_run: gives the whole of one run, and its comparison with earlier ones.
         recorded: whether to mark the pages as a sample made on another machine.
+        write: puts each file in place.
 
     Raises:
         FileExistsError: the folder has an index.html of something else.
@@ -48,15 +50,15 @@ def build_site(
         raise FileExistsError(f"{index} exists, and is not the page of an earlier site")
     earlier = _listed(manifest)
     directory.mkdir(parents=True, exist_ok=True)
-    manifest.write_text(json.dumps(sorted(earlier)))
+    write(manifest, json.dumps(sorted(earlier)).encode())
     written = set()
     for path, text in _pages(frames, steps, read_run, recorded):
         (directory / path).parent.mkdir(exist_ok=True)
-        (directory / path).write_text(text, encoding="utf-8")
+        write(directory / path, text.encode())
         written.add(path)
     for path in earlier - written:
         (directory / path).unlink(missing_ok=True)
-    manifest.write_text(json.dumps(sorted(written), indent=0))
+    write(manifest, json.dumps(sorted(written), indent=0).encode())
     return index
 
 

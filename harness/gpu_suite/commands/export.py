@@ -1,6 +1,7 @@
 """``gpu-suite export``: a store's frames as CSV or Parquet."""
 
 import argparse
+import io
 import re
 import sys
 from pathlib import Path
@@ -13,6 +14,7 @@ import pyarrow.parquet as pq
 
 from gpu_suite.commands.common import add_store, open_store, positive, print_problems
 from gpu_suite.errors import BadInput
+from gpu_suite.files import replace_file
 from gpu_suite.history.frames import ROW_FRAMES, load
 from gpu_suite.model.text import inert
 
@@ -52,12 +54,13 @@ def run(args: argparse.Namespace) -> int:
         if args.output is None:
             _write_csv(table, sys.stdout.buffer)
             return 0
+        content = io.BytesIO()
+        if parquet:
+            pq.write_table(table, content, compression="zstd")
+        else:
+            _write_csv(table, content)
         args.output.parent.mkdir(parents=True, exist_ok=True)
-        with args.output.open("wb") as file:
-            if parquet:
-                pq.write_table(table, file, compression="zstd")
-            else:
-                _write_csv(table, file)
+        replace_file(args.output, content.getvalue())
     except BrokenPipeError:
         raise
     except OSError as error:

@@ -18,7 +18,10 @@ from gpu_suite.model.text import count
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--keep", type=positive, metavar="N", help="keep the latest N runs of each kind of card"
+        "--keep",
+        type=positive,
+        metavar="N",
+        help="keep the latest N readable runs of each kind of card",
     )
     parser.add_argument(
         "--older-than", type=positive, metavar="DAYS", help="remove the runs that are older"

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from gpu_suite.commands.common import add_store, open_store, print_line, print_problems
 from gpu_suite.errors import BadInput
+from gpu_suite.files import replace_file
 from gpu_suite.history import steps
 from gpu_suite.history.choosing import find_run
 from gpu_suite.history.frames import Frames, load
@@ -53,7 +54,7 @@ def _write_page(store: Store, ref: str | None, output: Path, recorded: bool) -> 
     print_problems(problem for problem in problems if problem not in frames.problems)
     page = render_run(frames, frames.stored[0][0]["id"], comparison, recorded=recorded)
     output.parent.mkdir(parents=True, exist_ok=True)
-    output.write_text(page, encoding="utf-8")
+    replace_file(output, page.encode())
     return output
 
 
@@ -65,7 +66,8 @@ def _write_site(store: Store, directory: Path, recorded: bool) -> Path:
     columns = SITE_COLUMNS | {"executions": [*SITE_COLUMNS["executions"], *steps.COLUMNS]}
     phases = {trend_phase(run) for run in store.records(store.run_ids())}
     history = _not_empty(store, load(store, columns=columns, phases=phases, warn=False))
-    return build_site(directory, history, steps.find_steps(history), read_run, recorded=recorded)
+    found = steps.find_steps(history)
+    return build_site(directory, history, found, read_run, recorded=recorded, write=replace_file)
 
 
 def _compared(store: Store, frames: Frames, problems: list[str]) -> Comparison | None:

@@ -12,11 +12,10 @@ from dataclasses import dataclass, field
 from gpu_suite.history.frames import StoredRun
 from gpu_suite.history.joining import Joined, group_shards, join
 from gpu_suite.history.journal import TABLES
-from gpu_suite.history.store import Damaged, Store
+from gpu_suite.history.ownership import RUN_FILES
+from gpu_suite.history.store import PARTS, Damaged, Store
 from gpu_suite.history.tables import read_tables, write_files
 from gpu_suite.model.records import Run
-
-_PARTS = "shards"
 
 
 @dataclass
@@ -33,7 +32,7 @@ class Merge:
         for store in stores:
             self._list(store)
         given = set(self._copies)
-        with_gaps = [(s, run) for s, run in self._all() if _parts(s, run["id"]).path.is_dir()]
+        with_gaps = [(s, run) for s, run in self._all() if _has_parts(s, run)]
         for store, run in with_gaps:
             self._copies.pop(run["id"], None)
             self._list(_parts(store, run["id"]))
@@ -80,7 +79,7 @@ class Merge:
 
     def _bring(self, run_id: str) -> bool:
         """Whether the target has the run afterwards."""
-        if self._copies[run_id][0][0] is self.target or self.target.folder(run_id).is_dir():
+        if self._copies[run_id][0][0] is self.target or self.target.is_finished(run_id):
             return True
         if (found := self._read(run_id)) and found[0] is not self.target:
             _copy(run_id, found[0], self.target)
@@ -89,17 +88,21 @@ class Merge:
 
     def _save(self, shards: list[tuple[Store, StoredRun]]) -> Joined:
         joined = join([stored for _, stored in shards])
-        if not self.target.folder(run_id := joined.run["id"]).is_dir():
+        if not self.target.is_finished(run_id := joined.run["id"]):
             with self.target.adding(run_id) as folder:
                 write_files(folder, joined.run, joined.tables)
                 for store, (run, _) in [] if joined.run["complete"] else shards:
-                    _copy(run["id"], store, Store(folder / _PARTS))
+                    _copy(run["id"], store, Store(folder / PARTS))
             self.added.append(run_id)
         return joined._replace(tables={})
 
 
 def _parts(store: Store, run_id: str) -> Store:
-    return Store(store.folder(run_id) / _PARTS)
+    return Store(store.folder(run_id) / PARTS)
+
+
+def _has_parts(store: Store, run: Run) -> bool:
+    return bool(run.get("shards") and _parts(store, run["id"]).run_ids())
 
 
 def _members(runs: Iterable[Run]) -> list[str]:
@@ -109,17 +112,16 @@ def _members(runs: Iterable[Run]) -> list[str]:
 def _extent(store: Store, run_id: str) -> float:
     """A finished run beats any journal of it, and a longer journal a shorter."""
     try:
-        return (
-            float("inf") if store.folder(run_id).is_dir() else store.journal(run_id).stat().st_size
-        )
+        return float("inf") if store.is_finished(run_id) else store.journal(run_id).stat().st_size
     except FileNotFoundError:  # it ended just now
         return float("inf")
 
 
 def _copy(run_id: str, source: Store, target: Store) -> None:
-    if not source.folder(run_id).is_dir():
+    if not source.is_finished(run_id):
         target.add_journal(run_id, source.journal(run_id).read_bytes())
         return
     with target.adding(run_id) as folder:
-        for path in filter(lambda path: path.is_file(), source.folder(run_id).iterdir()):
-            shutil.copyfile(path, folder / path.name)
+        for name in RUN_FILES:
+            if (path := source.folder(run_id) / name).is_file():
+                shutil.copyfile(path, folder / name)

@@ -2,7 +2,8 @@
 
 A run owns one journal while it goes on, and one folder once it has ended. No file is shared
 between runs and every folder appears by a rename, so writers need no lock, and a reader sees a
-run whole or not at all. Importing this module loads neither pandas nor pyarrow.
+run whole or not at all. Whatever else lies in the folder is neither read nor removed.
+Importing this module loads neither pandas nor pyarrow.
 """
 
 import json
@@ -17,11 +18,14 @@ from types import UnionType
 from typing import Any, cast, get_args, get_origin, get_type_hints, is_typeddict
 
 from gpu_suite.errors import BadInput
+from gpu_suite.files import TEMPORARY, replace_file, temporary
 from gpu_suite.history.journal import Journal, read_header
+from gpu_suite.history.ownership import RECORD, RUN_FILES, is_journal, is_run
 from gpu_suite.model.records import Run
 
 FORMAT = 1
 NO_CARD = "no GPU"
+PARTS = "shards"  # in a joined run with a gap: a store of its shards
 _MARKER = "store.json"
 _OWN_NAMES = {_MARKER, ".gitignore", "runs", "journals", "report.html"}
 _RUN_ID = re.compile(r"\w[\w.+:-]*")
@@ -67,6 +71,7 @@ def is_intact(run: Run) -> bool:
 class Store:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser().absolute()
+        self._finished: set[str] = set()  # folders that were found to be ours
 
     def exists(self) -> bool:
         return (self.path / _MARKER).is_file()
@@ -108,21 +113,26 @@ class Store:
             raise BadInput(f"the store {self.path} is a file; it must be a folder")
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            names = {name for name in os.listdir(self.path) if not name.startswith(".tmp-")}
+            names = {name for name in os.listdir(self.path) if not TEMPORARY.fullmatch(name)}
             # In a folder that holds other things, "*" would hide the user's own files from git.
-            if names <= _OWN_NAMES and ".gitignore" not in names:
-                _replace(self.path / ".gitignore", b"*\n")
+            if ".gitignore" not in names and names <= _OWN_NAMES and self._holds_only_runs():
+                replace_file(self.path / ".gitignore", b"*\n")
             if _MARKER not in names:
-                _replace(self.path / _MARKER, b'{"format": %d}\n' % FORMAT)
+                replace_file(self.path / _MARKER, b'{"format": %d}\n' % FORMAT)
             for folder in (self.path / "runs", self.path / "journals"):
                 folder.mkdir(exist_ok=True)
-                probe = _temporary(folder)
+                probe = temporary(folder)
                 try:
                     probe.write_bytes(b"\n")
                 finally:
                     probe.unlink(missing_ok=True)
         except OSError as error:
             raise BadInput(f"cannot write to the store {self.path}: {error.strerror}") from error
+
+    def _holds_only_runs(self) -> bool:
+        names = [*_names(self.path / "runs"), *_names(self.path / "journals")]
+        found = {name.removesuffix(".jsonl") for name in names if not TEMPORARY.fullmatch(name)}
+        return found <= set(self.run_ids())
 
     def begin(self, run: Run) -> Journal:
         if not _RUN_ID.fullmatch(run["id"]):
@@ -135,24 +145,32 @@ class Store:
     def journal(self, run_id: str) -> Path:
         return self.path / "journals" / f"{run_id}.jsonl"
 
+    def is_finished(self, run_id: str) -> bool:
+        """Whether the run was saved as Parquet, be it damaged or not."""
+        if run_id not in self._finished and is_run(self.folder(run_id)):
+            self._finished.add(run_id)
+        return run_id in self._finished
+
     def finished_ids(self) -> list[str]:
-        """The runs that were saved as Parquet, oldest first."""
-        return sorted(filter(_RUN_ID.fullmatch, _names(self.path / "runs")))
+        """Oldest first."""
+        names = filter(_RUN_ID.fullmatch, _names(self.path / "runs"))
+        return sorted(filter(self.is_finished, names))
 
     def run_ids(self) -> list[str]:
         """Also those that were killed or are still going on."""
         # Journals first: a run that ends between the two listings is then in at least one.
-        journals = [n[:-6] for n in _names(self.path / "journals") if n.endswith(".jsonl")]
-        return sorted({*filter(_RUN_ID.fullmatch, journals), *self.finished_ids()})
+        names = [n[:-6] for n in _names(self.path / "journals") if n.endswith(".jsonl")]
+        journals = [n for n in names if _RUN_ID.fullmatch(n) and is_journal(self.journal(n))]
+        return sorted({*journals, *self.finished_ids()})
 
     def record(self, run_id: str) -> Run:
         """A run's own record, without its rows."""
         path = self.journal(run_id)
         try:
             with suppress(FileNotFoundError):
-                if not self.folder(run_id).is_dir():
+                if not self.is_finished(run_id):
                     return _checked(read_header(path), run_id)
-            path = self.folder(run_id) / "run.json"
+            path = self.folder(run_id) / RECORD
             return _checked(json.loads(path.read_bytes()), run_id)
         except (OSError, ValueError, LookupError, TypeError) as error:
             raise Damaged(path, error) from error
@@ -169,36 +187,85 @@ class Store:
     @contextmanager
     def adding(self, run_id: str) -> Iterator[Path]:
         """Give an empty folder to fill, which then becomes the run in one step."""
-        scratch = _temporary(self.path / "runs")
+        scratch = temporary(self.path / "runs")
         scratch.mkdir(parents=True)
         try:
             yield scratch
             try:
                 scratch.rename(self.folder(run_id))
             except OSError:
-                if not self.folder(run_id).is_dir():  # else another merge brought the same run
-                    raise
+                if not self.is_finished(run_id):  # else another merge brought the same run
+                    _move_in(scratch, self.folder(run_id))
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
         with suppress(OSError):
-            self.journal(run_id).unlink()
+            self._remove_journal(run_id)
 
     def add_journal(self, run_id: str, lines: bytes) -> None:
         """By a rename, so that no reader finds a journal without its first line."""
         (self.path / "journals").mkdir(parents=True, exist_ok=True)
-        _replace(self.journal(run_id), lines)
+        replace_file(self.journal(run_id), lines)
+
+    def is_linked(self, run_id: str) -> bool:
+        """Whether a user's link brings the run here from elsewhere. It is then never removed."""
+        return self.folder(run_id).is_symlink() or self.journal(run_id).is_symlink()
 
     def remove(self, run_id: str) -> None:
-        """Hide the run first, so that being killed halfway leaves no half of it to be read."""
-        self.journal(run_id).unlink(missing_ok=True)
-        doomed = _temporary(self.path / "runs")
-        with suppress(FileNotFoundError):
-            self.folder(run_id).rename(doomed)
-        shutil.rmtree(doomed, ignore_errors=True)
+        """Hide the run first, so that being killed halfway leaves no half of it to be read.
+
+        A folder that holds anything more stays where it is, and loses only our files.
+        """
+        self._remove_journal(run_id)
+        folder = self.folder(run_id)
+        if self.is_finished(run_id) and not folder.is_symlink():
+            with suppress(FileNotFoundError):
+                if set(os.listdir(folder)) <= set(RUN_FILES):
+                    folder = folder.rename(temporary(folder.parent))
+                discard(folder)
+            self._finished.discard(run_id)
+
+    def _remove_journal(self, run_id: str) -> None:
+        if is_journal(path := self.journal(run_id)) and not path.is_symlink():
+            path.unlink(missing_ok=True)
 
     def leftovers(self) -> list[Path]:
         """The temporary files of writers, which stay behind when one is killed."""
-        return [*self.path.glob("runs/.tmp-*"), *self.path.glob("journals/.tmp-*")]
+        folders = (self.path, self.path / "runs", self.path / "journals")
+        paths = [f / name for f in folders for name in _names(f) if TEMPORARY.fullmatch(name)]
+        return [path for path in paths if not path.is_symlink()]
+
+
+def discard(path: Path) -> None:
+    """Delete a leftover, or our files in a run's folder and then the folder if that empties it."""
+    if not path.is_dir():
+        path.unlink(missing_ok=True)
+        return
+    parts = Store(path / PARTS)
+    (path / RECORD).unlink(missing_ok=True)
+    if not parts.path.is_symlink():
+        for run_id in parts.run_ids():
+            parts.remove(run_id)
+        for leftover in parts.leftovers():
+            discard(leftover)
+        _remove_if_empty(parts.path / "runs", parts.path / "journals", parts.path)
+    for name in RUN_FILES:
+        (path / name).unlink(missing_ok=True)
+    _remove_if_empty(path)
+
+
+def _remove_if_empty(*folders: Path) -> None:
+    for folder in folders:
+        with suppress(OSError):
+            folder.rmdir()
+
+
+def _move_in(scratch: Path, folder: Path) -> None:
+    """A user's files have kept the folder of a pruned run, and a merge brings that run back."""
+    names = sorted(os.listdir(scratch), key=lambda name: name == RECORD)
+    if folder.is_symlink() or any(os.path.lexists(folder / name) for name in names):
+        raise FileExistsError(f"{folder} is in the way, and is not a run")
+    for name in names:
+        (scratch / name).rename(folder / name)
 
 
 def _checked(record: Any, run_id: str) -> Run:
@@ -243,16 +310,3 @@ def _names(folder: Path) -> list[str]:
         return []
     except OSError as error:
         raise BadInput(f"cannot read {folder}: {error.strerror}") from error
-
-
-def _temporary(folder: Path) -> Path:
-    return folder / f".tmp-{os.urandom(8).hex()}"
-
-
-def _replace(path: Path, data: bytes) -> None:
-    scratch = _temporary(path.parent)
-    try:
-        scratch.write_bytes(data)
-        scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)

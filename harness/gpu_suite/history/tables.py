@@ -129,7 +129,7 @@ def read_tables(
         for name, columns in wanted.items()
     }
     try:
-        if not folder.is_dir():
+        if not store.is_finished(run_id):
             try:
                 rows = read_rows(path)
                 return {name: to_table(name, rows[name]).select(names[name]) for name in names}
