@@ -78,7 +78,9 @@ class CardPage:
         order, troubled = by_trouble(nights, {each["nodeid"] for each in shifts})
         place = {nights.nodeids[test]: i for i, test in enumerate(order)}
         paths, files = trends.series_files(nights, order)
-        entries = {entry["nodeid"]: entry for entry in self.latest.findings}
+        entries: dict[str, Row] = {}
+        for entry in self.latest.findings:
+            entries[entry["nodeid"]] = min(entries.get(entry["nodeid"], entry), entry, key=_rank)
         letters = nights.verdicts[order] + ord("a")
         data: Row = {
             "ids": [name(nodeid) for nodeid in place],
@@ -92,7 +94,7 @@ class CardPage:
                 for s in self.steps
                 if s["nodeid"] in place
             ],
-            "briefs": findings.briefs(entries.values(), place),
+            "briefs": findings.briefs((place[nodeid], e) for nodeid, e in entries.items()),
             "totals": trends.totals(nights, self.steps),
             "histories": [regressions.history_chart(each) for each in shifts[:SHIFTS_SHOWN]],
             "labels": {metric: units.heading(metric) for metric in nights.figures},
@@ -122,6 +124,10 @@ class CardPage:
             recorded=recorded,
         )
         return files
+
+
+def _rank(finding: Row) -> tuple[bool, int]:
+    return "quarantined" in finding, FINDINGS.index(finding["verdict"])
 
 
 def _night(run: Row, run_pages: Mapping[str, str]) -> Row:

@@ -1,7 +1,7 @@
 """Groups a run's findings by cause, and words them the same for pages and for GitHub."""
 
 import re
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 
 from gpu_suite_reports.rows import FINDINGS, Results, Row
@@ -137,11 +137,11 @@ def facts(entry: Row) -> list[tuple[str, str]]:
     return lines + [("Note", note) for note in entry.get("notes", [])[:5]]
 
 
-def briefs(entries: Iterable[Row], place: Mapping[str, int]) -> dict[int, Row]:
+def briefs(placed: Iterable[tuple[int, Row]]) -> dict[int, Row]:
     """Findings as a page's dialog tells them, by each test's place, as far as there is room."""
     told, room = {}, BRIEF_CHARACTERS
-    for entry in entries:
-        told[place[entry["nodeid"]]] = brief = {
+    for place, entry in placed:
+        told[place] = brief = {
             "sentence": cut(sentence(entry), 600),
             "facts": [(label, cut(text, 600)) for label, text in facts(entry)],
             "command": clean(command(entry)),

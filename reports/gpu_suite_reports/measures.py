@@ -1,25 +1,54 @@
 """What a run's executions say about each test: outcomes, figures, and memory along the way."""
 
+from collections import defaultdict
+
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
-from gpu_suite_reports.rows import Row, column, compact, equals, numbers
+from gpu_suite_reports.rows import FINDINGS, Row, column, compact, equals, numbers
 from gpu_suite_reports.text import name
 
 FIGURES = ("seconds", "cpu_seconds", "host_peak_bytes", "gpu_peak_bytes", "gpu_retained_bytes")
 LABELLED_STEPS = 8
 _OUTCOME_CODES = {"passed": "p", "xpassed": "p", "failed": "f", "skipped": "s", "xfailed": "x"}
+Places = NDArray[np.int64]
 
 
-def positions(frame: pd.DataFrame, place: dict[str, int]) -> list[int]:
-    """For each row, its test's place in the table; -1 for a test that has no verdict."""
-    return [place.get(nodeid, -1) for nodeid in column(frame, "nodeid")]
+def positions(executions: pd.DataFrame, tests: pd.DataFrame) -> Places:
+    """For each execution, its test's place in the table; -1 for a test that has no verdict."""
+    places = defaultdict(list)
+    for place, nodeid in enumerate(column(tests, "nodeid")):
+        places[nodeid].append(place)
+    ids = column(executions, "nodeid")
+    found = np.array([places[i][0] if i in places else -1 for i in ids], dtype=np.int64)
+    if len(places) == len(tests):
+        return found
+
+    # Tests that share an id take its executions in turn, but a failure goes to a finding.
+    turns = defaultdict(list)
+    keys = zip(ids, column(executions, "phase"), column(executions, "state"), strict=True)
+    for row, key in enumerate(keys):
+        if len(places.get(key[0], ())) > 1:
+            turns[key].append(row)
+    failed, verdicts = equals(executions, "outcome", "failed"), column(tests, "verdict")
+    for (nodeid, *_), rows in turns.items():
+        found[rows] = np.resize(places[nodeid], len(rows))
+        bad = [place for place in places[nodeid] if verdicts[place] in FINDINGS]
+        spare = [row for row in rows if found[row] in bad and not failed[row]]
+        for row in rows:
+            if bad and failed[row] and found[row] not in bad:
+                if spare:
+                    other = spare.pop(0)
+                    found[row], found[other] = found[other], found[row]
+                else:
+                    found[row] = bad[0]
+    return found
 
 
-def figures(executions: pd.DataFrame, place: dict[str, int]) -> dict[str, list[float | None]]:
+def figures(executions: pd.DataFrame, tests: Places, size: int) -> dict[str, list[float | None]]:
     """Each test's figures from its first execution in the sequence, or else from alone."""
-    source = np.full(len(place) + 1, -1)  # the spare last slot takes the rows of position -1
-    tests = np.array(positions(executions, place), dtype=np.int64)
+    source = np.full(size + 1, -1)  # the spare last slot takes the rows of position -1
     for phase in ("isolated", "sequence"):
         rows = np.flatnonzero(equals(executions, "phase", phase))
         found, first = np.unique(tests[rows], return_index=True)
@@ -28,21 +57,21 @@ def figures(executions: pd.DataFrame, place: dict[str, int]) -> dict[str, list[f
     return {m: compact(values, m) for m, values in table.items() if not np.isnan(values).all()}
 
 
-def outcomes(executions: pd.DataFrame, place: dict[str, int], run: Row) -> list[Row]:
+def outcomes(executions: pd.DataFrame, tests: Places, size: int, run: Row) -> list[Row]:
     """The columns of the matrix of tests by state, each with one letter for every test.
 
     ``m`` is a mix of failures and other outcomes, and ``-`` is no execution. A state that was
     asked for and did not run keeps its column, so that it cannot be mistaken for a pass.
     """
     asked = [("state", state) for state in run.get("states", [])]
-    cells = {key: ["-"] * len(place) for key in [("sequence", None), ("isolated", None), *asked]}
+    cells = {key: ["-"] * size for key in [("sequence", None), ("isolated", None), *asked]}
     fields = (column(executions, key) for key in ("phase", "state", "outcome"))
-    for test, phase, state, outcome in zip(positions(executions, place), *fields, strict=True):
+    for test, phase, state, outcome in zip(tests.tolist(), *fields, strict=True):
         if test < 0 or phase not in ("sequence", "isolated", "state"):
             continue
         key = (phase, state if phase == "state" else None)
         if key not in cells:
-            cells[key] = ["-"] * len(place)
+            cells[key] = ["-"] * size
         old, new = cells[key][test], _OUTCOME_CODES.get(outcome, "-")
         cells[key][test] = "m" if old not in ("-", new) and {old, new} & {"f", "m"} else new
     reasons = {each["what"]: each["reason"] for each in run.get("not_run", [])}
@@ -60,9 +89,10 @@ def outcomes(executions: pd.DataFrame, place: dict[str, int], run: Row) -> list[
     ]
 
 
-def memory(executions: pd.DataFrame, place: dict[str, int]) -> Row | None:
+def memory(executions: pd.DataFrame, tests: Places) -> Row | None:
     """GPU memory test by test, one process after another; None if no test touched a GPU."""
-    sequence = executions[equals(executions, "phase", "sequence")]
+    in_sequence = equals(executions, "phase", "sequence")
+    sequence = executions[in_sequence]
     worker = np.nan_to_num(numbers(sequence, "worker"))
     order = np.argsort(worker, kind="stable")  # xdist's workers report in turns
     held, peak, retained, process = (
@@ -82,7 +112,7 @@ def memory(executions: pd.DataFrame, place: dict[str, int]) -> Row | None:
     largest = np.argsort(-np.abs(steps), kind="stable")[:LABELLED_STEPS]
     visible = max(np.abs(kept).max() / 100, 1024)
     return {
-        "tests": np.array(positions(sequence, place))[order].tolist(),
+        "tests": tests[in_sequence][order].tolist(),
         "held": compact(held, "bytes"),
         "peak": compact(held - kept + peak, "bytes"),
         "process": compact(process, "bytes"),

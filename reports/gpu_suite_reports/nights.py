@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gpu_suite_reports.rows import FINDINGS, VERDICTS, Frames, Row, equals, numbers
+from gpu_suite_reports.rows import FINDINGS, VERDICTS, WORST_FIRST, Frames, Row, equals, numbers
 
 ABSENT = len(VERDICTS)
 METRICS = (
@@ -37,10 +37,11 @@ class Nights:
         used = np.bincount(codes[night >= 0], minlength=len(distinct)) > 0
         nodeids = sorted(distinct[used].tolist())
         test = pd.Index(nodeids, dtype=object).get_indexer(distinct)[codes]
-        rank = _places(tests["verdict"], list(VERDICTS))
+        rank = _places(tests["verdict"], list(WORST_FIRST))
         rows = (night >= 0) & (rank >= 0)
-        verdicts = np.full((len(nodeids), len(runs)), ABSENT, np.uint8)
-        verdicts[test[rows], night[rows]] = rank[rows]
+        worst = np.full((len(nodeids), len(runs)), ABSENT, np.uint8)
+        np.minimum.at(worst, (test[rows], night[rows]), rank[rows].astype(np.uint8))
+        verdicts = np.array([*map(VERDICTS.index, WORST_FIRST), ABSENT], np.uint8)[worst]
 
         # Like with like: one phase, and no times that a tracer or a first use inflated.
         phase = trend_phase(runs[-1])

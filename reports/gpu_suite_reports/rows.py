@@ -17,6 +17,8 @@ Comparison = Mapping[str, Any]
 # In the order shown: what has a named cause comes first.
 FINDINGS = ("victim", "brittle", "state-sensitive", "failed", "flaky", "unresolved")
 VERDICTS = (*FINDINGS, "not-run", "xfailed", "skipped", "passed")
+# Where tests share an id and only one verdict fits, the first of these stands for them.
+WORST_FIRST = (*FINDINGS, "not-run", "passed", "skipped", "xfailed")
 
 
 class Frames(Protocol):
@@ -80,7 +82,7 @@ class Results:
     run: Row
     tests: pd.DataFrame
     counts: dict[str, int]  # of the verdicts that occur, in the order shown
-    findings: list[Row]  # the quarantined ones too
+    findings: list[Row]  # the quarantined ones too; each has its "place" in `tests`
 
     @classmethod
     def of(cls, frames: Frames, run_id: str) -> "Results":
@@ -92,11 +94,12 @@ class Results:
             tests = _with_unjudged(tests, of_run(frames.executions, run_id))
         verdicts = column(tests, "verdict")
         seen = Counter(verdicts)
+        places = [i for i, verdict in enumerate(verdicts) if verdict in FINDINGS]
         return cls(
             runs[0],
             tests,
             {verdict: seen[verdict] for verdict in VERDICTS if verdict in seen},
-            records(tests.iloc[[i for i, verdict in enumerate(verdicts) if verdict in FINDINGS]]),
+            records(tests.iloc[places].assign(place=places)),
         )
 
     @property
@@ -114,8 +117,11 @@ class Results:
 
 def _with_unjudged(tests: pd.DataFrame, executions: pd.DataFrame) -> pd.DataFrame:
     """A killed run has executions of tests that got no verdict. What they showed still counts."""
-    failed = set(column(executions[equals(executions, "outcome", "failed")], "nodeid"))
-    judged = set(column(tests, "nodeid"))
+    counted = ~equals(executions, "phase", "diagnosis") & ~equals(executions, "phase", "remeasure")
+    failed = set(column(executions[counted & equals(executions, "outcome", "failed")], "nodeid"))
+    # A pass does not answer for a failure: that was another test with the same id.
+    verdicts = zip(column(tests, "nodeid"), column(tests, "verdict"), strict=True)
+    judged = {nodeid for nodeid, verdict in verdicts if verdict != "passed" or nodeid not in failed}
     unjudged = [
         {
             "nodeid": nodeid,

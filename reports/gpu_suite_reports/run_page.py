@@ -39,9 +39,9 @@ def render_run(
     """
     results = Results.of(frames, run_id)
     ids = column(results.tests, "nodeid")
-    place = {nodeid: i for i, nodeid in enumerate(ids)}
     rank = {verdict: i for i, verdict in enumerate(VERDICTS)}
     executions = of_run(frames.executions, run_id)
+    places = measures.positions(executions, results.tests)
     causes = findings.by_cause(results.findings)
     compared = regressions.shown(comparison)
     data: Row = {
@@ -49,13 +49,13 @@ def render_run(
         "verdicts": VERDICTS,
         "findings": len(FINDINGS),
         "ranks": [rank.get(v, rank["not-run"]) for v in column(results.tests, "verdict")],
-        "causes": _cause_numbers(causes, place),
-        "briefs": findings.briefs(_not_in_full(causes), place),
+        "causes": {e["place"]: n for n, cause in enumerate(causes, 1) for e in cause.entries},
+        "briefs": findings.briefs((entry["place"], entry) for entry in _not_in_full(causes)),
         "remarks": _remarks(results),
         "labels": {metric: units.heading(metric) for metric in measures.FIGURES},
-        "figures": measures.figures(executions, place),
-        "outcomes": measures.outcomes(executions, place, results.run),
-        "memory": measures.memory(executions, place),
+        "figures": measures.figures(executions, places, len(ids)),
+        "outcomes": measures.outcomes(executions, places, len(ids), results.run),
+        "memory": measures.memory(executions, places),
         "histories": [regressions.history_chart(each) for each in compared],
     }
     beyond = len(regressions.beyond_findings(comparison))
@@ -69,7 +69,6 @@ def render_run(
         causes=causes,
         causes_in_full=CAUSES_IN_FULL,
         tests_per_cause=TESTS_PER_CAUSE,
-        place=place,
         comparison=comparison,
         compared=compared,
         histories=data["histories"],
@@ -81,10 +80,6 @@ def render_run(
         recorded=recorded,
         home=home,
     )
-
-
-def _cause_numbers(causes: list[findings.Cause], place: dict[str, int]) -> dict[int, int]:
-    return {place[e["nodeid"]]: n for n, cause in enumerate(causes, 1) for e in cause.entries}
 
 
 def _not_in_full(causes: list[findings.Cause]) -> Iterator[Row]:

@@ -14,14 +14,14 @@ from support.nights import Nights, contents, ran
 SUITE = ["a", "b", "c"]
 
 
-def shard(path, label, tests, hours=0.0, killed=False, verdict="passed", **fields):
+def shard(path, label, tests, hours=0.0, killed=False, verdict="passed", suite=SUITE, **fields):
     """Save one shard of SUITE, and return its store's path."""
     started = datetime(2026, 6, 1, tzinfo=UTC) + timedelta(hours=hours, seconds=int(label[0]))
     run = sample.run_record(shard=label, suite_digest="abc") | fields
     run |= {"id": f"{started:%Y%m%dT%H%M%S}-{path}", "started": started.isoformat()}
     Store(path).prepare()
     journal = Store(path).begin(run)
-    journal.add_suite(SUITE)
+    journal.add_suite(suite)
     for nodeid in tests:
         journal.add_execution(ran(nodeid))
         journal.add_test(sample.entry(nodeid, verdict))
@@ -152,3 +152,28 @@ def test_a_mistyped_source_stops_the_merge_before_it_writes(command, tmp_path):
     status, _, err = command("merge", shard("one", "1/1", "abc"), "typo", "--store", "all")
     assert status == 2 and "no store at" in err and "typo" in err
     assert not (tmp_path / "all").exists()
+
+
+@pytest.mark.parametrize(
+    ("one", "two", "found", "missing", "repeated"),
+    [
+        ("aa", "b", "failed failed passed", [], []),
+        ("a", "ab", "failed passed passed", [], []),  # ids that are alike only once masked
+        ("a", "b", "failed not-run passed", ["a"], []),
+        ("aa", "aab", "failed failed passed", [], ["a"]),
+    ],
+)
+def test_tests_that_share_an_id_are_joined_one_by_one(merge, one, two, found, missing, repeated):
+    first = shard("one", "1/2", one, verdict="failed", suite="aab")
+    status, answer = merge(first, shard("two", "2/2", two, suite="aab"))
+    assert verdicts() == list(zip("aab", found.split(), strict=True))
+    [joined] = answer["joined"]
+    assert (joined["missing_tests"], joined["repeated_tests"]) == (missing, repeated)
+    assert status == len(missing)
+
+
+def test_prune_takes_a_run_with_a_gap_and_its_shards(merge, command):
+    merge(shard("one", "1/2", "a"))
+    merge(shard("later", "1/1", SUITE, hours=48))
+    command("prune", "--keep=1", "--store=all")
+    assert len(list(Store("all").path.glob("runs/*"))) == 1

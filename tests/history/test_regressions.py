@@ -335,3 +335,34 @@ def test_the_rates_of_false_alarms_and_detection_on_seeded_histories(tmp_path):
     assert tally["found"] >= 0.9 * tally["slowed"]
     assert tally["dated"] >= 0.85 * tally["slowed"]
     assert tally["false_steps"] == 0
+
+
+def twins(nights, *verdicts, rows=()):
+    entries = [sample.entry("t", verdict) for verdict in verdicts]
+    nights.frames = sample.save(nights.path, sample.run_record(nights.count), entries, rows)
+    nights.count += 1
+
+
+@pytest.mark.parametrize("pair", [("passed", "failed"), ("failed", "passed")])
+def test_the_worst_verdict_stands_for_a_shared_id(nights, pair):
+    twins(nights, "passed", "passed")
+    twins(nights, *pair)
+    assert nights.worse("before", "after") == [("passed", "failed")]
+    twins(nights, *pair)
+    assert (nights.worse(), nights.compare()["fixes"]) == ([], [])
+    twins(nights, "passed", "not-run")
+    assert nights.compare()["fixes"] == []
+    twins(nights, "skipped", "passed")
+    assert [(fix["before"], fix["after"]) for fix in nights.compare()["fixes"]] == [
+        ("failed", "passed")
+    ]
+    nights.add(ran("other"))
+    assert nights.worse("nodeid", "after") == [("t", None)]
+
+
+def test_a_test_does_not_hide_the_leak_of_another_with_its_id(nights):
+    twins(nights, "failed", "passed", rows=[used("t", 99, outcome="failed"), used("t", 9)])
+    twins(nights, "passed", "passed", rows=[used("t", 99), used("t", 9)])
+    assert nights.worse() == []
+    twins(nights, "passed", "passed", rows=[used("t", 99), used("t", 9, retained=8)])
+    assert nights.worse("metric", "after") == [(RETAINED, 8 * MIB)]

@@ -174,7 +174,7 @@ def test_a_journal_cut_at_any_byte_is_an_incomplete_run_or_none(nights):
     journal.add_test(sample.entry("a", "flaky"))
     path = nights.store.journal(run["id"])
     data = path.read_bytes()
-    assert nights.load().tests["verdict"].tolist() == ["flaky"]
+    assert nights.load().tests["verdict"].tolist() == ["unresolved", "flaky"]
     for size in range(0, len(data), 17):
         path.write_bytes(data[:size])
         frames, lines = nights.load(warn=False), data[:size].count(b"\n")

@@ -1,6 +1,7 @@
 """Which shards belong to one run, and that run."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from itertools import combinations
@@ -68,18 +69,21 @@ def join(shards: Sequence[StoredRun]) -> Joined:
     missing = [f"{k}/{total}" for k in range(1, total + 1) if k not in by_number]
     unfinished = [str(run["shard"]) for run, _ in used if not run.get("complete")]
 
+    # Tests may share an id, so the suite is how often each id occurs.
+    suite: Counter[str] = Counter()
+    for name in ("suite", "tests"):
+        for _, own in used:
+            suite |= Counter(own[name]["nodeid"].to_pylist())
     tables = _stacked(used)
-    tables["tests"], repeated = _each_once(tables["tests"])
-    verdicts = dict(
-        zip(*tables["tests"].select(["nodeid", "verdict"]).to_pydict().values(), strict=True)
-    )
-    suite = dict.fromkeys([*tables.pop("suite")["nodeid"].to_pylist(), *verdicts])
-    not_run = [nodeid for nodeid in suite if verdicts.get(nodeid, "not-run") == "not-run"]
+    del tables["suite"]
+    tables["tests"], repeated = _each_once(tables["tests"], suite)
+    ids, verdicts = tables["tests"].select(["nodeid", "verdict"]).to_pydict().values()
+    ran = Counter(i for i, verdict in zip(ids, verdicts, strict=True) if verdict != "not-run")
+    not_run = list(suite - ran)
     absent: list[dict[str, object]] = [
         {"nodeid": nodeid, "verdict": "not-run", "summary": "No shard ran it.", "evidence": {}}
         | {field: [] for field in ("culprits", "suspects", "states", "changed")}
-        for nodeid in not_run
-        if nodeid not in verdicts
+        for nodeid in (suite - Counter(ids)).elements()
     ]
     tables["tests"] = pa.concat_tables([tables["tests"], to_table("tests", absent)])
 
@@ -111,15 +115,18 @@ def _with(table: pa.Table, column: str, values: pa.Array) -> pa.Table:
     return table.set_column(table.column_names.index(column), column, values)
 
 
-def _each_once(tests: pa.Table) -> tuple[pa.Table, list[str]]:
+def _each_once(tests: pa.Table, suite: Counter[str]) -> tuple[pa.Table, list[str]]:
     """Shards that were given different histories overlap. The worse verdict stands."""
     ranks = pc.index_in(tests["verdict"], pa.array(VERDICTS)).fill_null(len(VERDICTS)).to_pylist()
-    kept: dict[str, int] = {}
+    kept: dict[tuple[str, int], int] = {}
+    seen: Counter[str] = Counter()
     repeated = {}
     for row, nodeid in enumerate(tests["nodeid"].to_pylist()):
-        if (other := kept.setdefault(nodeid, row)) != row:
+        test = nodeid, seen[nodeid] % suite[nodeid]
+        seen[nodeid] += 1
+        if (other := kept.setdefault(test, row)) != row:
             repeated[nodeid] = True
-            kept[nodeid] = min(other, row, key=ranks.__getitem__)
+            kept[test] = min(other, row, key=ranks.__getitem__)
     return tests.take(pa.array(kept.values(), pa.int64())), list(repeated)
 
 

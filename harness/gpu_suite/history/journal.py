@@ -154,5 +154,4 @@ def read_rows(path: Path) -> Rows:
                 if not isinstance(row["nodeid"], str):
                     raise ValueError("a row has no test id")
                 rows[kind].append(row)
-    rows["tests"] = list({entry["nodeid"]: entry for entry in rows["tests"]}.values())
     return rows

@@ -104,7 +104,7 @@ function pager(section, first, drawRow) {
   };
 }
 
-/** Shows the test that the address names in the dialog. `describe(index)` gives its content. */
+/** Shows each test with the id that the address names in the dialog. `describe(index)` gives its content. */
 function bindDialog(nodeids, describe) {
   const dialog = $("#test");
   const close = () => view.set({ test: "" });
@@ -112,9 +112,10 @@ function bindDialog(nodeids, describe) {
   dialog.addEventListener("click", ({ target }) => (target === dialog || target.matches(".close")) && close());
   view.watch(["test"], (nodeid) => {
     if (!nodeid) return dialog.close();
-    const index = nodeids.indexOf(nodeid);
+    const found = [...nodeids.keys()].filter((i) => nodeids[i] === nodeid);
     $("h2", dialog).textContent = nodeid;
     if (!dialog.open) dialog.showModal();
-    fill($(".body", dialog), index < 0 ? el("p", null, "This page has no test with that id.") : describe(index));
+    fill($(".body", dialog), !found.length ? el("p", null, "This page has no test with that id.") :
+      found.map((i, n) => [found.length > 1 && el("h3", null, `Test ${n + 1} of ${found.length} with this id`), describe(i)]));
   });
 }

@@ -15,6 +15,7 @@ from gpu_suite.model.records import FINDINGS, Run
 
 COLUMNS = ("nodeid", "verdict", "states", "quarantined")
 _BY_CHANCE = ("flaky", "unresolved")
+_WORST_FIRST = {verdict: n for n, verdict in enumerate((*FINDINGS, "not-run", "passed", "skipped"))}
 
 
 class _Seen(NamedTuple):
@@ -49,13 +50,24 @@ def _eventful(stored: Sequence[StoredRun]) -> dict[str, list[_Seen]]:
     seen: dict[str, list[_Seen]] = {nodeid: [] for nodeid in ids.to_pylist()}
     for (run, own), table in zip(stored, tables, strict=True):
         tried = _tried(own["executions"], ids)
-        row: Mapping[str, Any]
-        for row in table.filter(pc.is_in(table["nodeid"], ids)).to_pylist():
+        for row in _worst(table.filter(pc.is_in(table["nodeid"], ids))):
             if row["verdict"] != "not-run":
                 nodeid, quarantined = row["nodeid"], row["quarantined"] is not None
                 states = re.findall(r'"([^"]*)"', row["states"] or "")
                 seen[nodeid].append(_Seen(run, row["verdict"], states, tried[nodeid], quarantined))
     return seen
+
+
+def _worst(tests: pa.Table) -> list[Mapping[str, Any]]:
+    """A row for each id. Of tests that share one, the worst that is not quarantined stands."""
+
+    def rank(row: Mapping[str, Any]) -> tuple[bool, int]:
+        return row["quarantined"] is not None, _WORST_FIRST.get(row["verdict"], len(_WORST_FIRST))
+
+    worst: dict[str, Mapping[str, Any]] = {}
+    for row in tests.to_pylist():
+        worst[row["nodeid"]] = min(worst.get(row["nodeid"], row), row, key=rank)
+    return list(worst.values())
 
 
 def _tried(executions: pa.Table, ids: pa.Array) -> dict[str, set[str]]:
@@ -106,7 +118,7 @@ def _vanished(earlier: Sequence[StoredRun], run: Run, tests: pa.Table) -> list[S
             lost = _cases(old) - _cases(tests) if gone.num_rows else Counter()
             return [
                 _shift(row["nodeid"], _Seen(other, row["verdict"], [], set(), False), run, None)
-                for row in gone.select(COLUMNS).to_pylist()
+                for row in _worst(gone.select(COLUMNS))
                 if row["quarantined"] is None and lost[_function(row["nodeid"])]
             ]
     return []

@@ -13,7 +13,6 @@ from gpu_suite.history.frames import StoredRun
 from gpu_suite.history.regressions.entries import Point, Shift, Since
 from gpu_suite.history.store import card_of
 from gpu_suite.history.tables import storable
-from gpu_suite.model.records import Run
 
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
@@ -36,15 +35,22 @@ def counts(matrix: Floats) -> NDArray[np.intp]:
 class Executions:
     """One run's executions, each with the row of its test."""
 
-    def __init__(self, run: Run, table: pa.Table, ids: pa.Array) -> None:
-        self._table = table
+    def __init__(self, stored: StoredRun, ids: pa.Array) -> None:
+        run, tables = stored
+        self._table = table = tables["executions"]
         self._size = len(ids)
         self._ids = ids
         self._columns: dict[tuple[str, ...], NDArray[Any]] = {}
         self.test = pc.index_in(table["nodeid"], ids).fill_null(-1).to_numpy()
         own_card = pc.equal(table["card"], storable(card_of(run))).fill_null(True).to_numpy()
-        # A failure ends early or late, so its figures say nothing.
-        self.usable = (self.test >= 0) & own_card & self.where("outcome", "passed", "xpassed")
+        entries = pc.index_in(tables["tests"]["nodeid"], ids).drop_null().to_numpy()
+        self._shared = np.bincount(entries, minlength=self._size) > 1  # ids of several tests
+        # A failure ends early or late, so its figures say nothing. Nor do those of a test with the
+        # same id, which would be compared with the other's.
+        passed = self.where("outcome", "passed", "xpassed")
+        failed = self.where("outcome", "failed") & self.where("phase", "sequence", "isolated")
+        spoilt = np.intersect1d(self.test[failed], np.flatnonzero(self._shared))
+        self.usable = (self.test >= 0) & own_card & passed & ~np.isin(self.test, spoilt)
 
     def values(self, column: str) -> NDArray[Any]:
         if (column,) not in self._columns:
@@ -58,16 +64,29 @@ class Executions:
 
     def least(self, metric: str, rows: Flags) -> Floats:
         """For each test. Of repeated executions, the others hold warm-up or noise."""
+        return self._by_test(metric, rows, np.fmin)
+
+    def most(self, metric: str, rows: Flags) -> Floats:
+        return self._by_test(metric, rows, np.fmax)
+
+    def size(self, metric: str, rows: Flags) -> Floats:
+        """The least, but the most for an id that tests share: one must not hide another's leak."""
+        least = self.least(metric, rows)
+        return (
+            np.where(self._shared, self.most(metric, rows), least) if self._shared.any() else least
+        )
+
+    def _by_test(self, metric: str, rows: Flags, pick: np.ufunc) -> Floats:
         found, rows = np.full(self._size, np.nan), rows & self.usable
-        np.fmin.at(found, self.test[rows], self.values(metric)[rows].astype(np.float64))
+        pick.at(found, self.test[rows], self.values(metric)[rows].astype(np.float64))
         return found
 
-    def by_process(self, metric: str, rows: Flags, test: int) -> Floats:
-        """One test's least value in each process that ran it."""
+    def by_process(self, metric: str, rows: Flags, test: int, pick: np.ufunc = np.fmin) -> Floats:
+        """One test's least value, or another ``pick``, in each process that ran it."""
         rows = rows & self.usable & (self.test == test)
         workers, process = np.unique(self.values("worker")[rows], return_inverse=True)
         found = np.full(len(workers), np.nan)
-        np.fmin.at(found, process, self.values(metric)[rows].astype(np.float64))
+        pick.at(found, process, self.values(metric)[rows].astype(np.float64))
         return np.compress(~np.isnan(found), found)
 
     def texts(self, column: str) -> NDArray[Any]:
@@ -97,7 +116,7 @@ class Window:
         self.runs = [run for run, _ in stored]
         ids = pc.unique(stored[-1][1]["executions"]["nodeid"])
         self.nodeids: list[str] = ids.to_pylist()
-        self.executions = [Executions(run, tables["executions"], ids) for run, tables in stored]
+        self.executions = [Executions(each, ids) for each in stored]
         self.head = self.executions[-1]
 
     def matrix(self, metric: str, phase: str, source: str | None = None) -> Floats:
@@ -105,7 +124,7 @@ class Window:
             in_phase = each.where("phase", phase)
             return in_phase & each.where("gpu_source", source) if source else in_phase
 
-        return np.column_stack([each.least(metric, rows(each)) for each in self.executions])
+        return np.column_stack([each.size(metric, rows(each)) for each in self.executions])
 
     @cached_property
     def same_company(self) -> Flags:
