@@ -6,7 +6,16 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gpu_suite_reports.rows import FINDINGS, Row, column, compact, equals, numbers
+from gpu_suite_reports.rows import (
+    FINDINGS,
+    RETAINED,
+    Row,
+    column,
+    compact,
+    equals,
+    numbers,
+    retained_alone,
+)
 from gpu_suite_reports.text import name
 
 FIGURES = ("seconds", "cpu_seconds", "host_peak_bytes", "gpu_peak_bytes", "gpu_retained_bytes")
@@ -54,7 +63,17 @@ def figures(executions: pd.DataFrame, tests: Places, size: int) -> dict[str, lis
         found, first = np.unique(tests[rows], return_index=True)
         source[found] = rows[first]
     table = {m: np.append(numbers(executions, m), np.nan)[source[:-1]] for m in FIGURES}
+    doubted = np.append(equals(executions, "gpu_garbage", True), False)[source[:-1]]
+    alone = retained_alone(executions, tests, size)[:-1]
+    table[RETAINED] = np.where(doubted & ~np.isnan(alone), alone, table[RETAINED])
     return {m: compact(values, m) for m, values in table.items() if not np.isnan(values).all()}
+
+
+def uncollected(executions: pd.DataFrame, tests: Places, size: int) -> list[int]:
+    """The tests whose only figure for what they retained may be garbage."""
+    rows = equals(executions, "gpu_garbage", True) & (numbers(executions, RETAINED) > 0)
+    rows &= np.isnan(retained_alone(executions, tests, size)[tests]) & (tests >= 0)
+    return sorted(set(tests[rows].tolist()))
 
 
 def outcomes(executions: pd.DataFrame, tests: Places, size: int, run: Row) -> list[Row]:
@@ -111,6 +130,10 @@ def memory(executions: pd.DataFrame, tests: Places) -> Row | None:
     steps = np.where(outside > np.maximum(np.abs(kept), 64 * 2**20), outside, kept)
     largest = np.argsort(-np.abs(steps), kind="stable")[:LABELLED_STEPS]
     visible = max(np.abs(kept).max() / 100, 1024)
+    alone = retained_alone(executions, tests, tests.max() + 1)[tests[in_sequence][order]]
+    doubted = (
+        equals(sequence, "gpu_garbage", True)[order] & (steps == kept) & ~(alone >= kept * 0.9)
+    )
     return {
         "tests": tests[in_sequence][order].tolist(),
         "held": compact(held, "bytes"),
@@ -118,7 +141,12 @@ def memory(executions: pd.DataFrame, tests: Places) -> Row | None:
         "process": compact(process, "bytes"),
         "starts": starts.tolist(),
         "steps": [
-            {"at": at, "bytes": int(steps[at]), "outside": bool(steps[at] != kept[at])}
+            {
+                "at": at,
+                "bytes": int(steps[at]),
+                "outside": bool(steps[at] != kept[at]),
+                "garbage": bool(doubted[at] and kept[at] > 0),
+            }
             for at in sorted(largest.tolist())
             if abs(steps[at]) >= visible
         ],

@@ -7,7 +7,17 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gpu_suite_reports.rows import FINDINGS, VERDICTS, WORST_FIRST, Frames, Row, equals, numbers
+from gpu_suite_reports.rows import (
+    FINDINGS,
+    RETAINED,
+    VERDICTS,
+    WORST_FIRST,
+    Frames,
+    Row,
+    equals,
+    numbers,
+    retained_alone,
+)
 
 ABSENT = len(VERDICTS)
 METRICS = (
@@ -51,6 +61,11 @@ class Nights:
         figures = {}
         for metric in METRICS:
             values = numbers(executions, metric)
+            if metric == RETAINED and (doubted := equals(executions, "gpu_garbage", True)).any():
+                # The lesser: alone, each test also pays for what the suite shares.
+                cells = np.where((night >= 0) & (test >= 0), test * len(runs) + night, -1)
+                alone = retained_alone(executions, cells, verdicts.size)[cells]
+                values = np.where(doubted & (alone < values), alone, values)
             rows = alike & np.isfinite(values) & ~(inflated & metric.endswith("seconds"))
             if rows.any():
                 figures[metric] = np.full(verdicts.shape, np.nan, np.float32)

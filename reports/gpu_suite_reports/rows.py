@@ -19,6 +19,8 @@ FINDINGS = ("victim", "brittle", "state-sensitive", "failed", "flaky", "unresolv
 VERDICTS = (*FINDINGS, "not-run", "xfailed", "skipped", "passed")
 # Where tests share an id and only one verdict fits, the first of these stands for them.
 WORST_FIRST = (*FINDINGS, "not-run", "passed", "skipped", "xfailed")
+ALONE = ("isolated", "remeasure")  # the phases that collect garbage after each test
+RETAINED = "gpu_retained_bytes"
 
 
 class Frames(Protocol):
@@ -52,6 +54,15 @@ def equals(frame: pd.DataFrame, name: str, value: object) -> NDArray[np.bool_]:
     if name not in frame.columns:
         return np.zeros(len(frame), dtype=bool)
     return (frame[name] == value).to_numpy(dtype=bool, na_value=False)
+
+
+def retained_alone(executions: pd.DataFrame, groups: NDArray[np.int64], size: int) -> Floats:
+    """The most that a collected execution of each group retained. Group -1 is none."""
+    found = np.full(size + 1, np.nan)
+    rows = np.any([equals(executions, "phase", phase) for phase in ALONE], axis=0)
+    rows &= ~equals(executions, "outcome", "failed") & (groups >= 0)
+    np.fmax.at(found, groups[rows], numbers(executions, RETAINED)[rows])
+    return found
 
 
 def compact(values: Floats, metric: str) -> list[float | None]:

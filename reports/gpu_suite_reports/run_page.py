@@ -54,6 +54,7 @@ def render_run(
         "remarks": _remarks(results),
         "labels": {metric: units.heading(metric) for metric in measures.FIGURES},
         "figures": measures.figures(executions, places, len(ids)),
+        "uncollected": measures.uncollected(executions, places, len(ids)),
         "outcomes": measures.outcomes(executions, places, len(ids), results.run),
         "memory": measures.memory(executions, places),
         "histories": [regressions.history_chart(each) for each in compared],

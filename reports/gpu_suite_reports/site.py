@@ -15,7 +15,7 @@ from gpu_suite_reports.run_page import render_run
 # All that `build_site` reads of the whole history, besides the runs and each row's two ids.
 SITE_COLUMNS = {
     "tests": ["verdict"],
-    "executions": ["phase", "traced", "warmup", *METRICS],
+    "executions": ["phase", "traced", "warmup", "gpu_garbage", *METRICS],
     "kernels": [],
 }
 RUN_PAGES = 14  # for each card

@@ -9,6 +9,7 @@ from gpu_suite.launch.occupancy import max_registers
 from gpu_suite_reports import render_run, units
 from gpu_suite_reports.kernels import register_limit
 from support import sample_runs as sample
+from support.nights import used
 from support.sample_runs import BROKEN, CULPRIT, DIRTY, LEAKY, MIB, SKIPPED, SLOWER, VICTIM
 
 
@@ -200,3 +201,14 @@ def test_a_cause_with_thousands_of_tests_stays_one_card_and_loses_none(show):
     expect(page.locator("#tests .shown")).to_have_text("25 of 3,000 tests")
     page.locator("#tests tbody a").nth(20).click()
     expect(page.get_by_role("dialog").locator(".command pre")).to_have_text(many[20]["reproduce"])
+
+
+def test_garbage_is_not_shown_as_memory_that_a_test_keeps(show):
+    rows = [used(nodeid, retained=64, gpu_garbage=True) for nodeid in "abc"]
+    rows += [used("a", phase="isolated"), used("b", retained=60, phase="remeasure")]
+    page = show([sample.entry(nodeid) for nodeid in "abc"], rows)
+    assert page.locator("td.gpu_retained_bytes").all_inner_texts() == ["0 B", "60 MiB", "64 MiB"]
+    steps = page.locator("#memory li").all_inner_texts()
+    assert ["may be garbage" in step for step in steps] == [True, False, True]
+    page.locator("#tests tbody a").last.click()
+    expect(page.locator("#test")).to_contain_text("may be garbage")

@@ -13,6 +13,7 @@ from gpu_suite.history.regressions import Baseline, Comparison
 from gpu_suite.history.store import Store
 from gpu_suite_reports import SITE_COLUMNS, build_site, render_run
 from gpu_suite_reports.nights import trend_phase
+from gpu_suite_reports.rows import ALONE
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -65,6 +66,7 @@ def _write_site(store: Store, directory: Path, recorded: bool) -> Path:
 
     columns = SITE_COLUMNS | {"executions": [*SITE_COLUMNS["executions"], *steps.COLUMNS]}
     phases = {trend_phase(run) for run in store.records(store.run_ids())}
+    phases.update(ALONE)
     history = _not_empty(store, load(store, columns=columns, phases=phases, warn=False))
     found = steps.find_steps(history)
     return build_site(directory, history, found, read_run, recorded=recorded, write=replace_file)

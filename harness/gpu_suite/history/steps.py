@@ -13,13 +13,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpu_suite.history.frames import Frames, StoredRun
-from gpu_suite.history.regressions import memory, timing
+from gpu_suite.history.regressions import timing
+from gpu_suite.history.regressions.levels import GPU_METRICS, MARGIN, POOL_FLOOR, RETAINED
 from gpu_suite.history.regressions.window import Floats, counts, medians
 from gpu_suite.history.store import card_of
 
 _TIMES = ("call_seconds", "benchmark_seconds")
 # What `find_steps` reads of the executions. It makes do without any of them but the phase.
-COLUMNS = ("phase", "traced", "warmup", "outcome", "gpu_source", *_TIMES, *memory.GPU_METRICS)
+COLUMNS = (
+    "phase",
+    "traced",
+    "warmup",
+    "outcome",
+    "gpu_source",
+    "gpu_garbage",
+    *_TIMES,
+    *GPU_METRICS,
+)
 _LASTING = 3  # runs
 _ERRORS = 6.0  # a year of 5,000 tests has a million places where a step could be seen by chance
 
@@ -50,17 +60,29 @@ def _steps_of_card(stored: list[StoredRun]) -> Iterator[Step]:
     tables = [tables["executions"] for _, tables in stored]
     ids = pc.unique(pa.concat_arrays([pc.unique(table["nodeid"]) for table in tables]))
     tests = [pc.index_in(table["nodeid"], ids).to_numpy() for table in tables]
-    for metric in (*_TIMES, *memory.GPU_METRICS):
+    for metric in (*_TIMES, *GPU_METRICS):
         if metric not in tables[0].column_names:
             continue
         matrix = np.full((len(ids), len(runs)), np.nan)
         for night, table in enumerate(tables):
             rows = _alike(table, phase, metric)
             values = table[metric].to_numpy()[rows].astype(np.float64)
+            if metric == RETAINED and "gpu_garbage" in table.column_names:
+                doubted = table["gpu_garbage"].to_numpy()[rows] & (abs(values) > POOL_FLOOR)
+                alone = _retained_alone(table, tests[night], len(ids))[tests[night][rows]]
+                values = np.where(doubted, np.minimum(values, alone), values)
             np.fmin.at(matrix[:, night], tests[night][rows], values)
         for test, good, bad, before, after in _steps_in(matrix, metric):
             commits = runs[good].get("commit"), runs[bad].get("commit")
             yield Step(ids[test].as_py(), metric, runs[bad]["id"], before, after, *commits)
+
+
+def _retained_alone(table: pa.Table, tests: Any, size: int) -> Floats:
+    """Only as much of an uncollected figure counts as the test also retained alone."""
+    found, metric = np.full(size, np.nan), RETAINED
+    rows = _alike(table, "isolated", metric) | _alike(table, "remeasure", metric)
+    np.fmax.at(found, tests[rows], table[metric].to_numpy()[rows].astype(np.float64))
+    return found
 
 
 def _alike(table: pa.Table, phase: str, metric: str) -> Any:
@@ -78,7 +100,7 @@ def _steps_in(matrix: Floats, metric: str) -> Iterator[tuple[int, int, int, floa
         margin, floor = timing.MARGIN, timing.FLOORS[metric]
         even = matrix / _pace(matrix, floor)
     else:
-        margin, floor, even = memory.MARGIN, memory.POOL_FLOOR, matrix
+        margin, floor, even = MARGIN, POOL_FLOOR, matrix
     # On this scale a step is the same distance for all sizes, and what is below the floor is flat.
     scaled = np.log(np.maximum(even, floor / 2))
     least = float(np.log(margin))

@@ -63,8 +63,9 @@ function drawMemory({ ids, memory }) {
       series: [{ name: "held after", values: held, kind: "area" }, { name: "peak during", values: peak, kind: "spikes" }] }),
     measured(process) && chart({ ...shared, title: "Whole process, with its context and cached blocks", marks: marks(true),
       series: [{ values: process, kind: "area" }] }));
-  fill($("#memory ol"), steps.map(({ at, bytes, outside }) =>
-    el("li", null, el("b", null, signed(bytes)), el("span", null, link(at), outside && el("span", { class: "quiet" }, " outside the pool")))));
+  fill($("#memory ol"), steps.map(({ at, bytes, outside, garbage }) =>
+    el("li", null, el("b", null, signed(bytes)), el("span", null, link(at), outside && el("span", { class: "quiet" }, " outside the pool"),
+      garbage && el("span", { class: "quiet" }, " may be garbage")))));
 }
 
 function describeTest(data, i) {
@@ -81,7 +82,8 @@ function describeTest(data, i) {
       outcomes.length > 0 && el("div", null, el("h3", null, "Outcomes"),
         factList(outcomes.map(({ title, cells }) => [title, badge(...OUTCOMES[cells[i]])]))),
       measured.length > 0 && el("div", null, el("h3", null, "Measured"),
-        factList(measured.map(([metric, values]) => [labels[metric], amount(values[i], metric)])))),
+        factList(measured.map(([metric, values]) => [labels[metric], amount(values[i], metric)])),
+        data.uncollected.includes(i) && el("p", { class: "quiet" }, "No collection came first, so what it retained may be garbage."))),
   ];
 }
 

@@ -7,7 +7,8 @@ from gpu_suite.history.choosing import baseline_runs
 from gpu_suite.history.frames import Frames, StoredRun
 from gpu_suite.history.regressions import kernels, verdicts
 from gpu_suite.history.regressions.entries import Comparison, Shift
-from gpu_suite.history.regressions.memory import GPU_METRICS, Memory
+from gpu_suite.history.regressions.levels import GPU_METRICS
+from gpu_suite.history.regressions.memory import Memory
 from gpu_suite.history.regressions.timing import FLOORS, REMEASURES, Timing
 from gpu_suite.history.regressions.window import Window
 from gpu_suite.history.store import Damaged, Store
@@ -20,7 +21,14 @@ _MOST_SUSPECTS = 60
 _CIRCUMSTANCES = ("nodeid", "phase", "outcome", "worker", "card", "traced", "warmup", "gpu_source")
 _WANTED = {
     "tests": verdicts.COLUMNS,
-    "executions": (*_CIRCUMSTANCES, "state", *FLOORS, *GPU_METRICS, "host_peak_bytes"),
+    "executions": (
+        *_CIRCUMSTANCES,
+        "state",
+        *FLOORS,
+        *GPU_METRICS,
+        "gpu_garbage",
+        "host_peak_bytes",
+    ),
     "kernels": kernels.COLUMNS,
 }
 
@@ -99,7 +107,9 @@ class Baseline:
 
 
 def _suspects(window: Window, timing: Timing) -> list[int]:
-    return list(dict.fromkeys([*Memory(window).suspects(), *timing.suspects()]))[:_MOST_SUSPECTS]
+    memory = Memory(window)
+    tests = [*memory.suspects(), *timing.suspects(), *memory.rechecks()]
+    return list(dict.fromkeys(tests))[:_MOST_SUSPECTS]
 
 
 def _ids(window: Window, tests: list[int]) -> list[str]:
