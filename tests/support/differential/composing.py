@@ -80,7 +80,7 @@ def _lay_out(draw, chosen):
 
     paths = [draw(one(*_FILES)) for _ in range(2)]
     for number, part in enumerate(chosen):
-        places = [draw(one(*paths)) for _ in part.pieces]
+        places = sorted(draw(one(*paths)) for _ in part.pieces)  # as pytest collects them
         for path, piece in zip(places, part.pieces, strict=True):
             add(path, piece, number)
         if part.conftest:
@@ -98,7 +98,7 @@ def cases(draw):
     mode = draw(weighted(_MODES))
     red = draw(one(*_RED_PARTS.get(mode, (0, 1, 1))))
     green = draw(st.integers(1, 3 if mode == "sequence" else 2))
-    chosen = [draw(parts(n < red)) for n in range(red + green)]
+    chosen = [draw(parts(n < red, mode in ("triage", "both"))) for n in range(red + green)]
     chosen = draw(st.permutations(chosen))
     dists = sorted(set.intersection(*(part.dists for part in chosen)))
     dist = _sometimes(draw, 7, one(*dists), None) if dists else None

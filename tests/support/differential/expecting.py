@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from support.differential.differences import Difference
+from support.differential.runs import Outcome
 
 _NO_FINDING = {"passed", "skipped", "xfailed"}
 
@@ -94,6 +95,11 @@ class _Expecter:
             return
         self._report(test, alone)
         test.alone = _executed(alone)
+        if alone.fails_in_wide_teardown:  # the run is red, whichever test reports it
+            self.differs(Difference.WIDE_TEARDOWN)
+            rest = Outcome(alone.id, [each for each in alone.reports if not each["wide"]])
+            test.reported, test.phases = test.reported | {rest.word}, None
+            test.verdict = test.verdict | _verdicts(rest)
         if self.stopped:
             test.alone, test.reported = test.alone | {None}, test.reported | {None}
             test.verdict = test.verdict | {"not-run"}

@@ -25,6 +25,8 @@ class Part:
 
 
 def _part(name, *pieces, dists=ANY_DIST, conftest=""):
+    if any("\\udc80" in each for each in pieces):  # xdist cannot send a lone surrogate
+        dists = SERIAL
     return Part(name, tuple(dedent(each) for each in pieces), dists, dedent(conftest))
 
 
@@ -213,7 +215,7 @@ def subtests(draw, red):
 
 
 def pair(draw, red):
-    """One piece changes the process, and the other depends on that. Either may come first."""
+    """One piece changes the process, and the other depends on that."""
     change, changed = draw(
         one(
             ("STATE['key_N'] = 1", "'key_N' in STATE"),
@@ -308,5 +310,7 @@ _RED = _EITHER | {pair: 6, crash: 4, crashes_at_exit: 2, stop: 2, exit_status: 3
 
 
 @st.composite
-def parts(draw, red):
-    return draw(weighted(_RED if red else _EITHER))(draw, red)
+def parts(draw, red, two_phases):
+    """Where a run has two phases, it meets more of the pairs that tell them apart."""
+    weights = _RED | ({pair: 20} if two_phases else {}) if red else _EITHER
+    return draw(weighted(weights))(draw, red)

@@ -6,6 +6,8 @@ Only the plain side is steered, through `REFERENCE`, a JSON object:
     known     ids whose own failures become xfailed
     start     the index of the first test to run, with `failures` counted so far
     only      [id, n]: run nothing but the n-th test with that id
+
+PYTEST_DONT_REWRITE: a conftest imports this before pytest loads it, which would be a warning.
 """
 
 import json

@@ -35,7 +35,8 @@ class Outcome:
     def word(self):
         if self.crashed or any(each["outcome"] == "failed" for each in self.reports):
             return "failed"
-        words = {r["outcome"] for r in self.reports if r["when"] != "subtest" or r["excused"]}
+        reports = (r for r in self.reports if (r["when"], r["outcome"]) != ("subtest", "skipped"))
+        words = {each["outcome"] for each in reports}
         return next((w for w in ("xfailed", "xpassed", "skipped") if w in words), "passed")
 
     @property
