@@ -9,7 +9,7 @@ from support.differential.composing import Case, numbered
 from support.differential.launching import Launcher
 
 SEED = 0
-NUMBERS = (0, 8, 12, 13, 15, 16, 22, 23, 50, 104, 129)
+NUMBERS = (0, 8, 12, 13, 15, 16, 23, 50, 104, 196)
 
 
 @pytest.fixture(scope="module")

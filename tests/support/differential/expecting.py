@@ -157,6 +157,8 @@ class _Expecter:
             statuses.add(1)
         if red or not self.case.dist:
             statuses |= {each["status"] for run in alone for each in run.events("status")}
+        if reference.after_failure and (self.red or self.may_be_red):
+            statuses |= {each["status"] for each in reference.after_failure.events("status")}
         return statuses
 
 

@@ -15,6 +15,7 @@ class Reference:
     runs: list[Run] = field(default_factory=list)
     sequence: list[Outcome] = field(default_factory=list)
     alone: dict[int, Run] = field(default_factory=dict)  # by index in `selected`
+    after_failure: Run | None = None  # runs nothing and counts a failure, for hooks that ask
 
 
 def known_ids(case, launcher, folder):
@@ -70,8 +71,8 @@ def gather(case, launcher, folder, known, colours, isolated):
     def plain(name, args, **steering):
         return launcher.plain(folder, name, args, known=known, colours=colours, **steering)
 
+    options = (*case.selection, *case.settings, f"--maxfail={case.maxfail}")
     if case.mode == "isolated":
-        options = (*case.selection, *case.settings, f"--maxfail={case.maxfail}")
         reference.runs = [plain("plain-0", options, start=sys.maxsize, failures=0)]
         reference.selected = reference.runs[0].collected
     else:
@@ -82,4 +83,6 @@ def gather(case, launcher, folder, known, colours, isolated):
             case.mode == "triage" and nodeid in failed | isolated
         ):
             reference.alone[index] = _run_alone(case, reference, plain, index)
+    if reference.alone and "exit status" in case.parts:
+        reference.after_failure = plain("after-failure", options, start=sys.maxsize, failures=1)
     return reference
