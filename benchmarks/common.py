@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -22,6 +23,7 @@ class Measured(NamedTuple):
     seconds: float
     output: str
     peak_bytes: int  # of all its processes together, shared pages counted once; 0 unless asked for
+    lines: list[tuple[float, str]]  # of the output, each with the time at which it came
 
 
 @contextmanager
@@ -58,18 +60,20 @@ def measure(
     if plugins is not None:
         environ |= {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_PLUGINS": plugins}
     environ["PATH"] = os.path.dirname(command[0]) + os.pathsep + environ["PATH"]
-    with tempfile.TemporaryFile("w+") as log:
-        started, peak = time.perf_counter(), 0
-        process = subprocess.Popen(command, cwd=folder, env=environ, stdout=log, stderr=log)
+    started, peak, lines = time.perf_counter(), 0, []
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with subprocess.Popen(command, cwd=folder, env=environ, **streams) as process:
+        stamped = ((time.time(), line) for line in process.stdout)
+        (reader := threading.Thread(target=lines.extend, args=(stamped,))).start()
         while process.returncode is None:
             with suppress(subprocess.TimeoutExpired):
                 process.wait(0.5 if memory else None)
             peak = max(peak, _memory(process.pid)) if memory else 0
         seconds = time.perf_counter() - started
-        log.seek(0)
-        output = log.read()
+        reader.join()
+    output = "".join(line for _, line in lines)
     assert process.returncode == status, f"{command} exited {process.returncode}:\n{output[-3000:]}"
-    return Measured(seconds, output, peak)
+    return Measured(seconds, output, peak, lines)
 
 
 def ours(folder: Path, *options: str, python: str = sys.executable, **how) -> Measured:

@@ -40,6 +40,10 @@ def main() -> None:
         bare = measure([sys.executable, "bare.py", str(tests)], folder).seconds
         case = f"{tests} CuPy tests, `isolated`, {JOBS} jobs"
         row(case, "1.25 x a bare fork loop", f"{own:.1f} s, {own / bare:.2f} x", f"{bare:.1f} s")
+        # Only a test that has passed in the sequence gets the cheaper context.
+        both = ours(folder, f"--gpu-jobs={JOBS}", plugins=None).seconds
+        measured = f"{both:.1f} s, {both / bare:.2f} x"
+        row("The same in `both`, sequence included", "0.7 x that loop", measured, f"{bare:.1f} s")
         one = [measure([*PYTEST, f"test_{n:04}.py::test[0]"], folder, None) for n in range(SAMPLE)]
         each = sum(run.seconds for run in one) / SAMPLE * tests
         target = "10 x faster than a pytest for each"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Generator
 from typing import TYPE_CHECKING
@@ -10,16 +9,15 @@ from typing import TYPE_CHECKING
 import pytest
 
 from gpu_suite import gating, hookspecs, options
+from gpu_suite.runner import compat
 
 if TYPE_CHECKING:
     from gpu_suite.device.benchmark import GpuBenchmark
-    from gpu_suite.runner.libraries import ImportLog
+    from gpu_suite.session.starting import Start
 
-# The environment and sys.path before any conftest ran, which is what a worker starts from.
-_PRISTINE = pytest.StashKey[tuple[dict[str, str], list[str]]]()
+_START: pytest.StashKey[Start] = pytest.StashKey()
 _OURS = ("gpu_suite", "gpu_suite_reports", "gpu_suite_kernels")
 _STATUS = pytest.StashKey[int]()  # of the run that was started in this one's place
-_IMPORTS: pytest.StashKey[ImportLog] = pytest.StashKey()
 
 
 def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
@@ -29,10 +27,17 @@ def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
     # pytest would rewrite the asserts in all our modules, and where it cannot keep the result, as
     # in a read-only installation, it would do so again in every worker.
-    rewriter = vars(pluginmanager.rewrite_hook)
-    ours = {name for name in rewriter.get("_must_rewrite", ()) if name.partition(".")[0] in _OURS}
-    rewriter.get("_must_rewrite", set()).difference_update(ours)
+    compat.spare_asserts(pluginmanager, _OURS)
+    if "--gpu-suite" in sys.argv:  # the sooner, the less is loaded twice
+        _take_a_hash_seed()
     options.add_options(parser)
+
+
+def _take_a_hash_seed() -> None:
+    if compat.is_the_command():
+        from gpu_suite.hashing import start_again_with_seed
+
+        start_again_with_seed()
 
 
 def _is_worker(config: pytest.Config) -> bool:
@@ -43,18 +48,12 @@ def _wanted(config: pytest.Config, parsed: object = None) -> bool:
     return not _is_worker(config) and options.is_set(config, "gpu_suite", parsed)
 
 
-def _remember_start(config: pytest.Config, wanted: bool) -> None:
-    environ, sys_path = config.stash.setdefault(_PRISTINE, (dict(os.environ), list(sys.path)))
-    if wanted and _IMPORTS not in config.stash:
-        from gpu_suite.runner import interpreters
+def _start(config: pytest.Config) -> Start:
+    from gpu_suite.session.starting import begin
 
-        interpreters.start_early(str(config.invocation_params.dir), environ, sys_path)
-        config.add_cleanup(interpreters.end_early)
-        from gpu_suite.runner.libraries import ImportLog
-
-        config.stash[_IMPORTS] = log = ImportLog(environ)
-        sys.meta_path.insert(0, log)
-        config.add_cleanup(log.close)
+    if _START not in config.stash:
+        config.stash[_START] = begin(config)
+    return config.stash[_START]
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -65,7 +64,9 @@ def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) 
         if (status := restart.if_misled(early_config, args)) is not None:
             early_config.stash[_STATUS] = status
             return (yield)
-    _remember_start(early_config, _wanted(early_config, early_config.known_args_namespace))
+    if _wanted(early_config, early_config.known_args_namespace):
+        _take_a_hash_seed()
+        _start(early_config)
     return (yield)
 
 
@@ -78,10 +79,9 @@ def pytest_configure(config: pytest.Config) -> None:
     for marker in gating.MARKERS:
         config.addinivalue_line("markers", marker)
     if _wanted(config):
-        from gpu_suite.session.conductor import install
+        from gpu_suite.session.takeover import install
 
-        _remember_start(config, wanted=True)
-        install(config, *config.stash[_PRISTINE], config.stash[_IMPORTS])
+        install(config, _start(config))
 
 
 def pytest_sessionstart(session: pytest.Session) -> None:

@@ -2,7 +2,7 @@
 
 import subprocess
 
-from gpu_suite.bisecting.orders import read_order
+from gpu_suite.orders.reading import read_order
 from support.hasty import hasten
 
 PAIR = """

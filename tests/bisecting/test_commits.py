@@ -11,9 +11,9 @@ from textwrap import dedent
 import psutil
 import pytest
 
-from gpu_suite.bisecting import narrowing
 from gpu_suite.bisecting.commits import first_bad_commit
 from gpu_suite.bisecting.worktree import Repository, Worktree
+from gpu_suite.diagnosis.policy import Mode, Policy
 from gpu_suite.errors import BadInput
 
 TEST = "tests/test_ops.py::test_block"
@@ -64,7 +64,9 @@ class Repo:
         return [self.git(*view.split()) for view in views], names
 
     def bisect(self, good, before=(), state=None, seconds=300):
-        return first_bad_commit(TEST, good, [], before, state, self.said.append, seconds)
+        hasty = {"failures_at_head": 1, "most_passes": 1, "weakest": 1}
+        policy = Policy(Mode.SEQUENCE, search_seconds=seconds, **hasty)
+        return first_bad_commit(TEST, good, [], before, state, self.said.append, policy)
 
 
 @pytest.fixture
@@ -76,9 +78,6 @@ def repo(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     monkeypatch.setenv("PYTEST_PLUGINS", "gpu_suite.plugin")
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
-    monkeypatch.setattr(narrowing, "_FAILURES_AT_HEAD", 1)
-    monkeypatch.setattr(narrowing, "_MISSES_AT_HEAD", 1)
-    monkeypatch.setattr(narrowing, "_MOST_TRIES", 1)
     repo = Repo(path)
     repo.commit("Start", START)
     repo.git("tag", "good")
@@ -190,8 +189,10 @@ def test_an_interruption_leaves_nothing_behind(repo, tmp_path, number):
     script = f"""
         import signal
         from gpu_suite.bisecting.commits import first_bad_commit
+        from gpu_suite.diagnosis.policy import Mode, Policy
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        print(first_bad_commit({TEST!r}, "good", [], [], None, print, 60).interrupted)
+        policy = Policy(Mode.SEQUENCE)
+        print(first_bad_commit({TEST!r}, "good", [], [], None, print, policy).interrupted)
     """
     with subprocess.Popen([sys.executable, "-c", dedent(script)], stdout=subprocess.PIPE) as search:
         while search.poll() is None and not (marker.exists() and marker.read_text()):

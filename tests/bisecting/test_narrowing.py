@@ -5,8 +5,10 @@ import random
 import pytest
 
 from gpu_suite.bisecting.narrowing import Attempt, Fault, Narrowing, NotBad, NotGood
+from gpu_suite.diagnosis.policy import Policy
+from gpu_suite.model.failures import Signature
 
-FAILS = Attempt(Fault("exception", "AssertionError"))
+FAILS = Attempt(Fault(Signature("exception", "AssertionError")))
 
 
 class Line:
@@ -21,7 +23,9 @@ def search(attempt, head=64, expected=None):
     def propose(bad, goods, skipped):
         return str((int(bad) + max(map(int, goods))) // 2)
 
-    narrowing = Narrowing(Line(), propose, lambda c: attempt(int(c)), len, "0", str(head), expected)
+    narrowing = Narrowing(
+        Line(), propose, lambda c: attempt(int(c)), len, "0", str(head), Policy(), expected
+    )
     narrowing.run()
     return [int(commit) for commit in narrowing.candidates()]
 
@@ -48,7 +52,7 @@ def test_a_certain_failure_costs_a_logarithm():
     assert len(tried) <= 20
 
 
-@pytest.mark.parametrize("other", [Attempt(obstacle="broken"), Attempt(Fault("crash"))])
+@pytest.mark.parametrize("other", [Attempt(obstacle="broken"), Attempt(Fault(Signature("crash")))])
 def test_commits_that_cannot_answer_stay_candidates(other):
     assert search(lambda n: FAILS if n >= 32 else other if n >= 30 else Attempt()) == [30, 31, 32]
 
@@ -59,10 +63,12 @@ def test_the_premises_are_checked():
     with pytest.raises(NotBad):
         search(lambda n: Attempt())
     with pytest.raises(NotBad, match="another way"):
-        search(lambda n: FAILS, expected=Fault("launch-resources"))
+        search(lambda n: FAILS, expected=Fault(Signature("launch-resources")))
 
 
 def test_a_reworded_line_is_the_same_failure_but_another_line_is_not():
-    first = Fault("exception", "AssertionError", "assert a")
-    assert first._replace(line="assert (a)", lines=frozenset({"assert (a)"})).repeats(first)
-    assert not first._replace(line="assert b", lines=frozenset({"assert a"})).repeats(first)
+    def fault(line, *others):
+        return Fault(Signature("exception", "AssertionError", lines=(line,)), {line, *others})
+
+    assert fault("assert (a)").repeats(fault("assert a"))
+    assert not fault("assert b", "assert a").repeats(fault("assert a"))

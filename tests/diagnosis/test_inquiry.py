@@ -1,4 +1,4 @@
-"""The search and its statistics, against simulated suites with noise."""
+"""The search and the judge together, against simulated suites with noise."""
 
 import random
 from functools import cache
@@ -8,46 +8,67 @@ from math import comb
 import pytest
 
 from gpu_suite.diagnosis import statistics
-from gpu_suite.diagnosis.inquiry import Answer, Case, Inquiry, OutOfTime
+from gpu_suite.diagnosis.evidence import Evidence, Lead, Purpose, Series
+from gpu_suite.diagnosis.inquiry import Case, Inquiry, OutOfTime
+from gpu_suite.diagnosis.judge import judge
+from gpu_suite.diagnosis.policy import Policy
+from gpu_suite.model.findings import Reason
+from support.evidence import FAILURE, POLICY, seen
 
 
 class Simulation:
-    """`rate(steps)` is the chance that the effect shows after them.
-
-    Forks share their random state, so the same steps always get the same draw there.
+    """`rate(steps)` is the chance that the test fails after them, and `load` what other trials
+    beside it add to that. Forks share their random state: the same steps get the same draw.
     """
 
-    def __init__(self, rate, rng, trials=None):
-        self.rate, self.rng, self.trials = rate, rng, trials
+    def __init__(self, rate, size, rng, trials=None, load=0):
+        self.rate, self.size, self.rng, self.trials, self.load = rate, size, rng, trials, load
+        self.evidence = Evidence([seen(Purpose.SEQUENCE, True, (0,)), seen(Purpose.ALONE, False)])
         self.executions = 0
         self.forks_draw = cache(lambda steps: rng.random())
         if rng.random() < 0.5:  # no step draws but the cause
             self.forks_draw = lambda steps, draw=rng.random(): draw  # noqa: B008
 
-    def _run(self, steps, fresh=True):
+    def _run(self, steps, purpose, fresh=True, series=None, crowded=False):
         if self.trials is not None:
             self.trials -= 1
             if self.trials < 0:
                 raise OutOfTime
         assert list(steps) == sorted(set(steps))
         self.executions += len(steps) + 1
-        return (self.rng.random() if fresh else self.forks_draw(steps)) < self.rate(steps)
+        rate = self.rate(steps) + crowded * self.load * (1 + bool(steps))
+        failed = (self.rng.random() if fresh else self.forks_draw(steps)) < rate
+        observation = seen(purpose, failed, steps, series=series, crowded=crowded)
+        if purpose is not Purpose.EXPLORE:
+            self.evidence.add(observation)
+        return observation.execution.sign(FAILURE)
 
     def explore(self, sets, fresh=False):
-        return [self._run(steps, fresh) for steps in sets]
+        return [self._run(steps, Purpose.EXPLORE, fresh) for steps in sets]
 
-    def replay(self, sets, confirming=False):
-        return map(self._run, sets)
+    def replay(self, steps, times):
+        purpose = Purpose.ORDER if len(steps) == self.size else Purpose.REPLAY
+        return (self._run(steps, purpose) for _ in range(times))
+
+    def series(self, arms, minimal, together):
+        series = Series(max(arms, key=len), len(arms), minimal)
+        return (self._run(arm, Purpose.CONFIRM, True, series, together) for arm in arms)
+
+    def demonstrate(self, steps, tries):
+        return any(self._run(steps, Purpose.REPLAY).name == "SAME_FAILURE" for _ in range(tries))
 
     def lift_deadline(self):
         self.trials = None
 
 
-def inquire(rate, size, seed, trials=None, **case):
+def inquire(rate, size, seed, trials=None, load=0, **case):
     rng = random.Random(seed)
-    bench = Simulation(rate, rng, trials)
+    bench = Simulation(rate, size, rng, trials, load)
     case.setdefault("costs", [rng.uniform(0.5, 1.5) for _ in range(size)])
-    return Inquiry(Case(**case), bench, rng).conclude(), bench.executions
+    inquiry = Inquiry(Case(**case), bench, POLICY, rng)
+    finished = inquiry.run()
+    bench.evidence.add(Lead(inquiry.best, None if finished else "out of time"))
+    return judge(bench.evidence, POLICY), bench.executions
 
 
 def needs(*cause, rate=1.0):
@@ -63,7 +84,7 @@ def test_a_certain_cause_is_always_found(members, width):
         cause = tuple(sorted(rng.sample(range(size), members)))
         wrong_hints = [(rng.randrange(size),) for _ in range(rng.randrange(3))]
         found, _ = inquire(needs(*cause), size, seed, width=width, hints=wrong_hints)
-        assert (found.answer, found.steps) == (Answer.CONFIRMED, cause), seed
+        assert found.culprits == cause, seed
 
 
 def test_one_polluter_costs_about_one_run_and_a_hint_makes_it_constant():
@@ -83,7 +104,7 @@ def test_the_polluter_that_a_cleaner_undid_is_not_the_culprit():
             return [0, *(roles[step] for step in steps if step in roles)][-1]
 
         found, _ = inquire(rate, size, seed, hints=[(culprit,)] * (seed % 2))
-        assert (found.answer, found.steps) == (Answer.CONFIRMED, (culprit,)), seed
+        assert found.culprits == (culprit,), seed
 
 
 def test_however_far_away_the_cleaner_is_and_whichever_polluter_comes_first():
@@ -97,14 +118,16 @@ def test_however_far_away_the_cleaner_is_and_whichever_polluter_comes_first():
 
         everyone = [tuple(range(size))] * (seed % 2)  # as when every test writes to one log
         found, _ = inquire(rate, size, seed, width=1 + seed % 3, hints=everyone)
-        assert (found.answer, found.steps) == (Answer.CONFIRMED, (cause,)), seed
+        assert found.culprits == (cause,), seed
 
 
 def test_a_test_that_fails_every_other_time_blames_nobody():
     for seed in range(3000):
         turns = cycle([1, 0])
-        found, _ = inquire(lambda _, turns=turns: next(turns), 5, seed, hints=[(0,)])
-        assert found.answer is Answer.CHANCE
+        found, _ = inquire(
+            lambda _, turns=turns: next(turns), 5, seed, hints=[(0,)], width=1 + seed % 2
+        )
+        assert found.verdict in ("flaky", "unresolved")
 
 
 def test_the_import_behind_a_test_is_followed_up_to_its_conftest():
@@ -118,7 +141,7 @@ def test_the_import_behind_a_test_is_followed_up_to_its_conftest():
         implies=implies,
         hints=[(test,)],
     )
-    assert (found.answer, found.steps) == (Answer.CONFIRMED, (conftest,))
+    assert found.culprits == (conftest,)
 
 
 def test_a_matter_of_amount_gives_a_set_from_which_none_can_go():
@@ -131,8 +154,8 @@ def test_a_matter_of_amount_gives_a_set_from_which_none_can_go():
             return sum(kept[step] for step in steps) > limit
 
         found, _ = inquire(rate, len(kept), seed, width=2)
-        assert found.answer is Answer.CONFIRMED and rate(found.steps)
-        assert not any(rate(set(found.steps) - {step}) for step in found.steps)
+        assert rate(found.culprits)
+        assert not any(rate(set(found.culprits) - {step}) for step in found.culprits)
 
 
 @pytest.mark.parametrize("rate", [0.3, 0.5, 0.8, 0.9])
@@ -141,43 +164,54 @@ def test_a_cause_that_works_some_of_the_time(rate):
     for seed in range(200):
         cause = random.Random(seed).randrange(60)
         found, _ = inquire(needs(cause, rate=rate), 60, seed)
-        right += (found.answer, found.steps) == (Answer.CONFIRMED, (cause,))
-        assert found.answer is not Answer.CONFIRMED or found.steps == (cause,), seed
-        assert found.answer is not Answer.CHANCE
+        right += found.culprits == (cause,)
+        assert found.culprits in ((), (cause,)), seed
+        assert found.reason is not Reason.VARIES_ALONE
     assert right >= 185
 
 
-def test_flaky_tests_blame_nobody():
+@pytest.mark.parametrize("width", [1, 8])
+def test_flaky_tests_blame_nobody(width):
     blamed = 0
     for seed in range(10_000):
         rng = random.Random(seed)
         chance, size = rng.choice([0.02, 0.05, 0.1, 0.3, 0.5, 0.7, 0.9]), rng.randint(1, 20)
-        found, _ = inquire(lambda _, chance=chance: chance, size, seed, hints=[(0,)] * (seed % 2))
-        blamed += found.answer is Answer.CONFIRMED
+        found, _ = inquire(
+            lambda _, chance=chance: chance, size, seed, hints=[(0,)] * (seed % 2), width=width
+        )
+        blamed += found.verdict == "victim"
     assert blamed <= 3
+
+
+@pytest.mark.parametrize("load", [0.1, 0.5, 1])
+def test_our_own_load_neither_makes_a_culprit_nor_hides_one(load):
+    """A trial with the cause lasts longer, so load strikes it twice as often."""
+    for seed in range(300):
+        assert inquire(lambda _: 0, 5, seed, load=load, width=8)[0].verdict == "flaky"
+        assert inquire(needs(3), 5, seed, load=load, width=8)[0].culprits == (3,)
 
 
 def test_out_of_time_the_cause_is_still_among_the_suspects():
     for trials in range(30):
         found, _ = inquire(needs(17, 90), 128, trials, trials=trials)
-        assert found.answer is not Answer.CONFIRMED and found.unfinished
-        assert {17, 90} <= set(found.steps)
-    assert len(found.steps) < 128
+        assert (found.verdict, found.culprits) == ("victim", ())
+        assert {17, 90} <= set(found.suspects)
+    assert len(found.suspects) < 128
 
 
 def test_what_never_shows_again_is_replayed_only_as_often_as_can_be_afforded():
-    assert inquire(lambda _: 0, 1000, 0)[0].answer is Answer.VANISHED
+    assert inquire(lambda _: 0, 1000, 0)[0].reason is Reason.VARIES_IN_ORDER
     found, executions = inquire(lambda _: 0, 1000, 0, affordable=3)
-    assert (found.answer, found.unfinished) == (Answer.UNKNOWN, True) and executions < 4100
+    assert found.verdict == "unresolved" and executions < 4100
 
 
 def test_an_effect_that_now_always_shows_alone_is_outside_the_process():
-    assert inquire(lambda _: 1, 10, 0)[0].answer is Answer.OUTSIDE
+    assert inquire(lambda _: 1, 10, 0)[0].reason is Reason.OUTSIDE
 
 
 def test_fishers_test():
     assert statistics.fisher(8, 8, 0, 8) == 1 / comb(16, 8)
     assert statistics.fisher(3, 4, 1, 4) == pytest.approx(17 / 70)  # the lady tasting tea
-    assert statistics.significant(8, 8, 0, 8) and not statistics.significant(7, 7, 0, 7)
-    assert statistics.pairs_for(1) == 8
-    assert 50 <= statistics.pairs_for(0.3) <= 70
+    assert Policy().significant(8, 8, 0, 8) and not Policy().significant(7, 7, 0, 7)
+    assert Policy().pairs_for(1) == 8
+    assert 50 <= Policy().pairs_for(0.3) <= 70

@@ -24,7 +24,7 @@ def test_an_illegal_access_left_behind_keeps_the_next_400_tests_green(tmp_path):
     done = run(tmp_path, "--gpu-mode=sequence")
     assert done.findings == {"test_guilty": "failed"} and len(done.result["tests"]) == 401
     assert done["test_guilty"]["error"]["kind"] == "illegal-address"
-    assert done.result["cost"]["processes"] == 2
+    assert done.result["cost"]["processes"] <= 3  # one may have traced the error back
 
 
 def test_memory_time_and_kernels_reach_the_store(tmp_path):

@@ -2,6 +2,7 @@
 
 import os
 import time
+from importlib.util import find_spec
 from pathlib import Path
 
 import psutil
@@ -72,3 +73,21 @@ def test_healthy_tests_stay_green(tmp_path):
     done = run(tmp_path, suite, *AS_THEY_COME, "--gpu-states=low-memory,busy-neighbour")
     assert (done.status, done.not_run) == (0, {})
     assert list(done.executions("state")["outcome"]) == ["passed"] * 2 * len(done.result["tests"])
+
+
+@pytest.mark.parametrize(
+    ("library", "source"),
+    [
+        ("cupy", "POOL = cupy.empty(cupy.cuda.runtime.memGetInfo()[1] * 6 // 10, 'u1')"),
+        ("jax", "POOL = jax.numpy.ones(3)\ndef test_third(): jax.numpy.ones(THIRD // 4)[0].item()"),
+    ],
+)
+@pytest.mark.parametrize("environ", [{}, {"XLA_PYTHON_CLIENT_PREALLOCATE": "true"}])
+def test_what_an_import_reserves_is_left_to_the_worker(tmp_path, library, source, environ):
+    if find_spec(library) is None:
+        pytest.skip(f"needs {library}")
+    head = f"import {library}\nTHIRD = {inventory().cards[0].memory_bytes // 3}"
+    write_suite(tmp_path, head, source, "def test_it(): assert POOL[0] is not None")
+    done = run(tmp_path, **environ)
+    assert (done.status, done.findings, done.not_run) == (0, {}, {})
+    assert "Traceback" not in done.output

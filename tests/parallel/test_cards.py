@@ -71,6 +71,5 @@ def test_a_fatal_error_costs_one_test_and_the_worker_keeps_its_card(suite, runs)
     assert result.counts == {"failed": 2, "passed": 2}
     assert result.tests["test_fatal"]["error"]["kind"] == "illegal-address"
     ran = runs()
-    assert len({run.pid for run in ran}) == len(ran) == 6
-    for phase in ran[:4], ran[4:]:  # the sequence, and the state
-        assert {(run.worker, run.cards) for run in phase} == {("gw0", "1"), ("gw1", "0,2")}
+    assert len({run.pid for run in ran}) == 8  # each: the sequence, a replay, its rest, the state
+    assert {(run.worker, run.cards) for run in ran} == {("gw0", "1"), ("gw1", "0,2")}

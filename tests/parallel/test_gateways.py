@@ -87,12 +87,12 @@ def test_popen_with_another_interpreter_or_folder(suite, runs, tmp_path):
 def test_a_gateway_that_is_lost_ends_the_run_with_what_is_known(suite, start_server):
     suite.write(
         test_a="""
-        import os, time
+        import psutil, time
 
         def test_first(): pass
 
         def test_unplug():
-            os.kill(os.getppid(), 9)  # the server that this test's fixture started
+            psutil.Process().parents()[1].kill()  # the server that our fixture started
             time.sleep(60)
         """
     )

@@ -149,7 +149,8 @@ def test_tests_that_workers_do_not_collect_stall_nobody(suite):
         **{f"test_{name}": "def test_a(): pass\ndef test_b(): pass" for name in "bc"},
     )
     result = suite.run("--gpu-mode=sequence", "-n1", "--dist=loadfile")
-    assert Counter(test["verdict"] for test in result.json["tests"]) == {"passed": 5, "not-run": 5}
+    verdicts = Counter(test["verdict"] for test in result.json["tests"])
+    assert (result.status, verdicts) == (1, {"passed": 5, "unresolved": 5})
 
 
 def test_the_first_failure_stops_every_worker(suite, hooks):

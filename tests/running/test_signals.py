@@ -107,7 +107,7 @@ def test_a_signal_leaves_no_process_and_a_readable_store(suite, phase, number):
     ] == {
         "collection": ["not-run"] * 3,
         "sequence": ["passed", "not-run", "not-run"],
-        "isolation": ["passed", "failed", "passed"],
+        "isolation": ["passed", "unresolved", "passed"],
         "diagnosis": ["passed", "unresolved", "passed"],
     }[phase]
 
@@ -132,3 +132,59 @@ def test_what_a_test_leaves_running_ends_with_the_run(suite, mode):
     result = suite.run(f"--gpu-mode={mode}", "--gpu-jobs=1")
     assert result.counts == {"passed": 2, "failed": 1}
     assert until(lambda: not left_in(suite.path), 10)
+
+
+SLOW_TEARDOWN = """
+    import pathlib, time
+    import pytest
+
+    @pytest.fixture(scope="session")
+    def stack():
+        yield
+        pathlib.Path("stopping").touch()
+        time.sleep({teardown})
+        pathlib.Path("stopped").touch()
+
+    def test_it(stack):
+        pathlib.Path("running").touch()
+        time.sleep({test})
+"""
+
+
+@pytest.mark.parametrize("when", ["running", "stopping"])
+def test_the_first_ctrl_c_lets_teardown_finish(suite, when):
+    suite.write(test_a=SLOW_TEARDOWN.format(teardown=3.5, test=600 * (when == "running")))
+    process = suite.start("pytest", "--gpu-suite")
+    assert until((suite.path / when).exists)
+    process.send_signal(signal.SIGINT)
+    result = suite.finish(process, 60)
+    assert result.status == 2 and (suite.path / "stopped").exists()
+    assert "a second Ctrl-C ends it" in result.out
+
+
+def test_the_second_ends_it(suite):
+    suite.write(test_a=SLOW_TEARDOWN.format(teardown=600, test=600))
+    process = suite.start("pytest", "--gpu-suite", "--gpu-json=out.json")
+    for sign in ("running", "stopping"):
+        assert until((suite.path / sign).exists)
+        process.send_signal(signal.SIGINT)
+    assert suite.finish(process, 60).status == 2 and (suite.path / "out.json").exists()
+    assert until(lambda: not left_in(suite.path), 10)
+
+
+@pytest.mark.parametrize("mode", ["sequence", "isolated"])
+def test_a_crash_ends_even_a_daemon_before_the_next_test(suite, mode):
+    suite.write(
+        test_a="""
+        import os, subprocess
+
+        def test_crash():
+            daemon = "setsid env -i sleep 600 >/dev/null 2>&1 & echo $! >pid"
+            subprocess.run(daemon, shell=True, start_new_session=True)
+            os._exit(0)
+
+        def test_next(): assert not os.path.exists(f"/proc/{int(open('pid').read())}")
+        """
+    )
+    result = suite.run(f"--gpu-mode={mode}", "--gpu-jobs=1")
+    assert result.verdicts == {"test_crash": "failed", "test_next": "passed"}

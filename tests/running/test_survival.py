@@ -143,7 +143,9 @@ def test_a_fatal_cuda_error_fails_the_test_that_caused_it(suite, args):
     rows = load(suite.path / ".gpu-suite").executions.set_index("nodeid")
     memory = rows[["gpu_peak_bytes", "gpu_retained_bytes"]]
     assert list(memory.loc["test_card.py::test_keeps"]) == [1 << 20, 1 << 20]
-    assert list(memory.loc["test_card.py::test_garbage"]) == [1 << 21, 0]
+    garbage = rows.loc["test_card.py::test_garbage"]  # collecting it could cure the next test
+    assert garbage.gpu_retained_bytes == (0 if "test_card.py" in args else 1 << 21)
+    assert bool(garbage.fillna(False).gpu_garbage) == ("test_card.py" not in args)
 
 
 def test_tests_that_share_a_file_or_a_port_are_no_finding(suite):

@@ -96,7 +96,7 @@ def test_states_that_an_interrupt_cut_short_are_not_taken_as_passed(run):
         """
         import os, pathlib, signal, sys, time
 
-        if "gpu_suite.session.conductor" in sys.modules:
+        if "gpu_suite.session.takeover" in sys.modules:
             pathlib.Path("main").write_text(str(os.getpid()))
 
         def test_it():
@@ -109,7 +109,7 @@ def test_states_that_an_interrupt_cut_short_are_not_taken_as_passed(run):
         "--gpu-states=dirty-memory,blocking,gc-storm",
     )
     assert done.not_run == dict.fromkeys(("blocking", "gc-storm"), "the run was interrupted")
-    assert "Failed under dirty-memory, and not replayed: test_it.py::test_it" in done.output
+    assert done.findings == {"test_it": "state-sensitive"}
 
 
 def test_a_project_adds_its_own_state(run, tmp_path):
@@ -191,7 +191,8 @@ def test_a_fatal_error_is_traced_to_its_launch_and_harms_no_later_test(run, tmp_
             True,
             "wild",
         )
-    assert "notes" not in done["test_left_behind"]  # a cold kernel cache is no lead
+    (note,) = done["test_left_behind"]["notes"]  # a cold kernel cache is no lead
+    assert "came to light in test_copied" in note
     assert "# the launch" in done.line(done["test_copied"]["error"]["source"])
     assert "# the copy" in done["test_copied"]["details"]
 

@@ -11,16 +11,22 @@ from gpu_suite.gating import WORKER
 def pytest_configure(config):
     if config.pluginmanager.has_plugin(WORKER):
         return
-    from gpu_suite.bisecting import narrowing
-    from gpu_suite.diagnosis import inquiry, statistics
-    from gpu_suite.session import conclusions, detective
+    from gpu_suite.diagnosis.policy import Policy
+    from gpu_suite.session.takeover import POLICY
 
-    statistics.FEWEST_PAIRS, statistics.SIGNIFICANCE, statistics.WEAKEST = 2, 0.2, 0.95
-    inquiry.Case.patience = inquiry._PLANNING_RUNS = inquiry._RATE_RUNS = inquiry._LASTING = 3
-    inquiry._DOUBTS = detective._SECOND_OPINIONS = 1
-    conclusions._FEWEST_REPEATS = conclusions._MOST_REPEATS = 2
-    statistics.MOST_PAIRS = 6
-    narrowing._FAILURES_AT_HEAD = narrowing._MOST_TRIES = 1
+    config.stash[POLICY] = Policy(
+        significance=0.2,
+        most_pairs=6,
+        weakest=0.95,
+        patience=3,
+        rate_runs=3,
+        lasting=3,
+        doubts=1,
+        second_opinions=1,
+        repeats=(2, 2),
+        failures_at_head=1,
+        most_passes=1,
+    )
 """
 
 

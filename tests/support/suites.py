@@ -9,6 +9,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 from textwrap import dedent
+from unittest.mock import patch
 
 from support.scripts import fake_gpu_path
 
@@ -110,6 +111,9 @@ class Suite:
     def shell(self, line):
         """A command that a finding printed."""
         program, *args = shlex.split(line)
+        if program.startswith("PYTHONHASHSEED="):
+            with patch.dict(self.environ, [program.split("=")]):
+                return self.shell(shlex.join(args))
         if program == "gpu-suite":
             return self.command(*args)
         assert program == "pytest" or args[:2] == ["-m", "pytest"]

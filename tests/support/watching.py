@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from gpu_suite.device import problems
 from gpu_suite.watch.changes import Watcher
 
 
@@ -57,7 +58,7 @@ class Watching:
         return result
 
     def pytest_sessionfinish(self):
-        self.seen["problem"] = self.watcher.problem
+        self.seen["problem"] = [*problems.take(), None][0]
         Path(self.config.rootpath, "seen.json").write_text(json.dumps(self.seen))
 
 

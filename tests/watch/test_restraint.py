@@ -164,7 +164,6 @@ def test_a_broken_hook_leaves_the_other_probes_working(depth, tmp_path, monkeypa
     watcher = Watcher(tmp_path, depth == "deep", lambda: {"a": 1 / 0})
     monkeypatch.setenv("OPS_BLOCK", "64")
     assert {"what": "env:OPS_BLOCK", "before": None, "after": "64"} in watcher.changes()
-    assert watcher.problem == "ZeroDivisionError: division by zero"
 
 
 def test_a_project_inside_an_ignored_folder_is_still_watched(depth, tmp_path):

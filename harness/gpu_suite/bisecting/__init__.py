@@ -1,1 +1,1 @@
-"""What ``gpu-suite bisect`` starts from: an order that CI left, or a range of commits."""
+"""``gpu-suite bisect``: the plan for one test, and the search over commits."""

@@ -17,11 +17,11 @@ from gpu_suite.bisecting import pruning, redirect
 from gpu_suite.bisecting.narrowing import Attempt, Fault
 from gpu_suite.bisecting.worktree import Repository, Worktree, environment
 from gpu_suite.errors import BadInput
-from gpu_suite.model.records import Error
+from gpu_suite.orders.reading import write_ids
+from gpu_suite.runner import sightings
 from gpu_suite.runner.guardian import kill_group
 
 _PACKAGE = re.compile(r"((?:(?:src|python|lib)/)?(\w+))/__init__\.py")
-_EXCEPTION = re.compile(r"[\w.]+(?=:|$)")
 _GRACE_SECONDS = 5
 
 
@@ -52,6 +52,7 @@ class Attempts:
         self._limit = float("inf")
         self._folder = worktree.path / Path.cwd().resolve().relative_to(repository.top)
         self._result = scratch / "result.json"
+        self._seen = scratch / "sightings"
         self._borrowed = scratch / "borrowed.txt"
         self._environ = self._redirected(repository)
         self._order = scratch / "order.txt"
@@ -61,7 +62,7 @@ class Attempts:
             *(sys.executable, "-m", "pytest"),
             *(inside.sub(lambda match: f"{match[1]}{worktree.path}", arg) for arg in pytest_args),
             *("--continue-on-collection-errors", "--maxfail=0", "--color=no"),
-            *("-p", pruning.__name__),
+            *("-p", pruning.__name__, "-p", sightings.__name__),
             *("--gpu-suite", f"--gpu-mode={mode}", f"--gpu-order=@{self._order}"),
             f"--gpu-states={state or ''}",
             "--gpu-bisect-time=0",  # this search does its own repeating
@@ -85,7 +86,8 @@ class Attempts:
             return Attempt(obstacle=f"it cannot be checked out ({error})")
         if not self._folder.is_dir():
             return Attempt(obstacle="the current folder does not exist there")
-        self._order.write_text("\n".join(self._nodeids), encoding="utf-8")
+        self._order.write_bytes(write_ids(self._nodeids))
+        self._seen.unlink(missing_ok=True)
         self._result.unlink(missing_ok=True)
         shutil.rmtree(self._scratch / "store", ignore_errors=True)
         started = monotonic()
@@ -104,7 +106,8 @@ class Attempts:
         return self._judge(result, output)
 
     def _judge(self, result: dict[str, Any], output: str) -> Attempt:
-        entry = next((test for test in result["tests"] if test["nodeid"] == self._nodeid), None)
+        twins = [test for test in result["tests"] if test["nodeid"] == self._nodeid]
+        entry = max(twins, key=lambda test: test["error"] is not None, default=None)
         if entry is None:
             return Attempt(obstacle=f"the test is missing or does not collect{_cause(output)}")
         for skipped in result["run"].get("not_run", ()):
@@ -115,21 +118,21 @@ class Attempts:
             return Attempt()
         if self._state and verdict == "failed":
             return Attempt(obstacle=f"the test also fails without {self._state}")
-        if error is None or verdict in ("skipped", "xfailed", "not-run"):
+        name = self._nodeid.partition("::")[2]
+        seen = [each.signature for each in sightings.read(str(self._seen), 0) if each.name == name]
+        if error is None or (signature := next(filter(None, reversed(seen)), None)) is None:
             return Attempt(obstacle=f"the test's verdict is {verdict}")
-        line, lines = self._source(error.get("source", ""))
-        return Attempt(as_fault(error)._replace(line=line, lines=lines))
+        summary = error["message"].partition("\n")[0][:120]
+        return Attempt(Fault(signature, self._lines(self._nodeid.partition("::")[0]), summary))
 
-    def _source(self, place: str) -> tuple[str, frozenset[str]]:
-        """The text of the failing line, and of all lines in its file. Line numbers shift."""
-        name, _, number = place.rpartition(":")
+    def _lines(self, name: str) -> frozenset[str]:
+        """Of a file whose path starts at the rootdir."""
         for folder in (self._folder, *self._folder.parents):
             if folder.is_relative_to(self._worktree.path):
-                with suppress(OSError, ValueError, IndexError):
+                with suppress(OSError):
                     text = (folder / name).read_text(encoding="utf-8", errors="replace")
-                    lines = [line.strip() for line in text.split("\n")]
-                    return lines[int(number) - 1], frozenset(lines)
-        return "", frozenset()
+                    return frozenset(line.strip() for line in text.split("\n"))
+        return frozenset()
 
     def _run(self) -> str | None:
         """What pytest printed, or None if it took too long."""
@@ -176,14 +179,9 @@ class Attempts:
         inherited = filter(None, environ.get("PYTHONPATH", "").split(os.pathsep))
         environ["PYTHONPATH"] = os.pathsep.join([str(site), *map(os.path.abspath, inherited)])
         environ["PWD"] = str(self._folder)
+        environ[sightings.LOG] = str(self._seen)
         environ[pruning.PARENT] = str(os.getpid())
         return environ
-
-
-def as_fault(error: Error) -> Fault:
-    message = error["message"]
-    named = _EXCEPTION.match(message) if error["kind"] == "exception" else None
-    return Fault(error["kind"], named[0] if named else "", summary=message.partition("\n")[0][:120])
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:

@@ -11,11 +11,12 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
-from gpu_suite.bisecting.attempts import Attempts, OutOfTime, as_fault
-from gpu_suite.bisecting.narrowing import Narrowing, NotBad, NotGood
+from gpu_suite.bisecting.attempts import Attempts, OutOfTime
+from gpu_suite.bisecting.narrowing import Fault, Narrowing, NotBad, NotGood
 from gpu_suite.bisecting.worktree import Repository, Worktree
+from gpu_suite.diagnosis.policy import Policy
 from gpu_suite.errors import BadInput
-from gpu_suite.model.records import Error
+from gpu_suite.model.failures import Signature
 
 _ENDINGS = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")]
 
@@ -43,20 +44,19 @@ def first_bad_commit(
     before: Sequence[str],
     state: str | None,
     say: Callable[[str], None],
-    seconds: float,
-    expected: Error | None = None,
-    mode: str = "sequence",
+    policy: Policy,
+    expected: Signature | None = None,
 ) -> CommitSearch:
     """Search from ``good`` to HEAD in the current folder's repository.
 
     Out of time, or on Ctrl-C or SIGTERM, the result holds the commits that remain. A ``good`` that
     is unknown, or that fails in the same way as HEAD, is BadInput. ``expected`` is the
     failure seen in the user's checkout: a clean copy of HEAD may fail for want of ignored files.
-    ``mode`` is the ``--gpu-mode`` in which it fails.
+    The policy's mode is the one in which it fails.
     """
     repository = Repository(Path.cwd())
     start = repository.start_of_range(good)
-    notes = []
+    notes, seconds, mode = [], policy.search_seconds, policy.mode.value
     if start != repository.resolve(good):
         notes.append(
             f"{good} is not behind HEAD, so the search began where they part: {start[:10]}."
@@ -74,7 +74,8 @@ def first_bad_commit(
             say,
             start,
             repository.head,
-            expected and as_fault(expected),
+            policy,
+            expected and Fault(expected),
         )
         try:
             worktree.create()

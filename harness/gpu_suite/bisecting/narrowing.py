@@ -7,28 +7,24 @@ them fails after all, it is the new bad commit and the search goes on below it.
 
 from collections import Counter
 from collections.abc import Callable
-from math import ceil, log
 from typing import NamedTuple, Protocol
 
-_FAILURES_AT_HEAD = 4  # to estimate how often it fails
-_MISSES_AT_HEAD = 15  # in a row from the start, before HEAD counts as not bad
+from gpu_suite.diagnosis.policy import Policy
+from gpu_suite.diagnosis.statistics import runs_to_see
+from gpu_suite.model.failures import Signature
+
 _MOST_AT_HEAD = 40
-_MOST_TRIES = 100
 
 
 class Fault(NamedTuple):
-    """A failure, in terms that hold from one commit to another."""
+    """A failure at one commit."""
 
-    kind: str
-    exception: str = ""
-    line: str = ""  # the text of the line that failed
-    lines: frozenset[str] = frozenset()  # of all the lines in that file
+    signature: Signature
+    source: frozenset[str] = frozenset()  # the lines of the test's file there
     summary: str = ""
 
     def repeats(self, first: "Fault") -> bool:
-        """Another line counts as another failure only while the first one's line is still there."""
-        elsewhere = self.line != first.line and bool(first.line) and first.line in self.lines
-        return (self.kind, self.exception) == (first.kind, first.exception) and not elsewhere
+        return first.signature.recurs_as(self.signature, self.source)
 
 
 class Attempt(NamedTuple):
@@ -62,8 +58,10 @@ class Narrowing:
         say: Callable[[str], None],
         good: str,
         head: str,
+        policy: Policy,
         expected: Fault | None = None,
     ) -> None:
+        self._policy = policy
         self._history = history
         self._propose = propose
         self._attempt = attempt
@@ -102,7 +100,7 @@ class Narrowing:
             self._judge(doubtful[0], tries)
 
     def _measure_head(self) -> None:
-        while self.failed < _FAILURES_AT_HEAD and self.runs < _MOST_AT_HEAD:
+        while self.failed < self._policy.failures_at_head and self.runs < _MOST_AT_HEAD:
             fault, obstacle = self._attempt(self._bad)
             if fault and self._expected and not fault.repeats(self._expected):
                 obstacle, fault = f"a clean copy fails in another way ({fault.summary})", None
@@ -111,17 +109,15 @@ class Narrowing:
             self._first = self._first or fault
             self.runs += 1
             self.failed += bool(fault and self._first and fault.repeats(self._first))
-            if not self.failed and self.runs >= _MISSES_AT_HEAD:
+            if not self.failed and self.runs >= self._policy.tries_for(self._policy.weakest):
                 raise NotBad(f"The test passed all {self.runs} runs in a clean copy of HEAD.")
         self._say(f"{self._bad[:10]} bad: failed {self.failed} of {self.runs} runs")
 
     def _tries(self, sure: bool) -> int:
         """How many passes make a commit good. To be sure, doubt the measured rate too."""
         rate = self.failed / self.runs
-        if not sure and rate == 1:
-            return 1
         miss, rate = (0.002, 0.7 * rate) if sure else (0.05, rate)
-        return min(_MOST_TRIES, ceil(log(miss) / log(1 - rate)))
+        return runs_to_see(rate, miss, self._policy.most_passes)
 
     def _judge(self, commit: str, tries: int) -> None:
         assert self._first is not None

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from gpu_suite.orders.reading import KnownIds, read_ids, write_ids
+
 PARENT = "GPU_SUITE_BISECT_PID"
 
 
@@ -23,13 +25,13 @@ class _Pruning:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
-        *before, test = self._order.read_text(encoding="utf-8").split("\n")
         known = {item.nodeid for item in items}
+        *before, test = read_ids(self._order, KnownIds([*known]))
         broken = [n for n in before if f"{n}::".startswith(tuple(self._broken))]
         if broken or test not in known:
             raise pytest.UsageError(f"{[*broken, test][0]} was not collected")
         kept = [nodeid for nodeid in before if nodeid in known]
-        self._order.write_text("\n".join([*kept, test]), encoding="utf-8")
+        self._order.write_bytes(write_ids([*kept, test]))
 
 
 def pytest_configure(config: pytest.Config) -> None:

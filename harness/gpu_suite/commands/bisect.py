@@ -7,17 +7,19 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pytest
 
 from gpu_suite.bisecting.commits import CommitSearch, check_good, first_bad_commit
-from gpu_suite.bisecting.director import Director, OutsideTestpaths
+from gpu_suite.bisecting.plan import Answer, OneTest, OutsideTestpaths
 from gpu_suite.commands.common import add_json, print_json, print_line
+from gpu_suite.diagnosis.policy import Mode
 from gpu_suite.errors import BadInput
 from gpu_suite.history.store import Store
-from gpu_suite.model.records import FINDINGS, Entry
+from gpu_suite.model.records import FINDINGS
 from gpu_suite.model.text import inert
 from gpu_suite.session import summary
 
@@ -65,33 +67,30 @@ def _as_pytest(arguments: list[str]) -> Iterator[None]:
         os.environ.update(environ)
 
 
-def _diagnose(args: argparse.Namespace, pytest_args: list[str]) -> tuple[Director, int]:
+def _diagnose(args: argparse.Namespace, pytest_args: list[str]) -> tuple[OneTest, int]:
     given = {flag: getattr(args, flag[2:].replace("-", "_")) for flag in _PASSED_ON}
     given["--gpu-store"] = args.store
     arguments = [f"{flag}={value}" for flag, value in given.items() if value is not None]
     arguments += ["--gpu-suite", "--gpu-mode=triage", *pytest_args]
     # A search is no run of the suite, so it leaves nothing in the history.
     with tempfile.TemporaryDirectory() as scratch, _as_pytest(arguments):
-        journal = Store(scratch).begin({"id": "bisect"})
-        director = Director(args.nodeid, args.order and args.order.absolute(), journal)
-        return director, pytest.main(arguments, plugins=[director])
+        plan = OneTest(args.nodeid, args.order and args.order.absolute(), Store(scratch))
+        return plan, pytest.main(arguments, plugins=[plan])
 
 
-def _search_commits(args: argparse.Namespace, director: Director, entry: Entry) -> CommitSearch:
-    brittle = entry["verdict"] == "brittle"
-    before = [] if brittle else entry["culprits"] or entry["suspects"]
-    if "suite" in entry["evidence"] and not entry["evidence"].get("alone", {"failed": 0})["failed"]:
-        before = director.earlier
+def _search_commits(args: argparse.Namespace, answer: Answer) -> CommitSearch:
+    entry, policy = answer.entry, answer.policy
+    # For a brittle test, another file's import may be all that it needs.
+    mode = Mode.ISOLATED if entry["verdict"] == "brittle" else Mode.SEQUENCE
     return first_bad_commit(
-        director.nodeid,
+        answer.nodeid,
         args.good,
-        [*args.pytest_args, *director.options],
-        before,
+        [*args.pytest_args, *answer.options],
+        answer.before,
         next(iter(entry["states"]), None),
         lambda text: print(inert(f"gpu-suite: {text}"), file=sys.stderr, flush=True),
-        director.seconds or 600,
-        entry["error"],
-        "isolated" if brittle else "sequence",  # another file's import may be all that it needs
+        replace(policy, mode=mode, search_seconds=policy.search_seconds or 600),
+        answer.signature,
     )
 
 
@@ -99,36 +98,37 @@ def run(args: argparse.Namespace) -> int:
     started = time.monotonic()
     if args.good is not None:
         check_good(args.good)
-    director, status = _diagnose(args, args.pytest_args)
-    if isinstance(director.problem, OutsideTestpaths):
+    plan, status = _diagnose(args, args.pytest_args)
+    if isinstance(plan.problem, OutsideTestpaths):
         folder = Path(args.nodeid.partition("::")[0]).parent
         args.pytest_args = [*args.pytest_args, str(folder)]
-        director, status = _diagnose(args, args.pytest_args)
-    if director.problem is not None:
-        raise director.problem
-    if (entry := director.entry) is None or status == pytest.ExitCode.INTERNAL_ERROR:
+        plan, status = _diagnose(args, args.pytest_args)
+    if plan.problem is not None:
+        raise plan.problem
+    if (answer := plan.answer) is None or status == pytest.ExitCode.INTERNAL_ERROR:
         if status == pytest.ExitCode.INTERRUPTED:
             raise KeyboardInterrupt
-        print(director.printed.getvalue(), end="", file=sys.stderr)
+        print(plan.printed.getvalue(), end="", file=sys.stderr)
         raise BadInput(
             f"pytest could not run the test (exit code {status:d}), for the reason above"
         )
+    entry = answer.entry
     found, interrupted = entry["verdict"] in FINDINGS, status == pytest.ExitCode.INTERRUPTED
     commits = CommitSearch()
     if args.good is not None and found and not interrupted:
-        commits = _search_commits(args, director, entry)
+        commits = _search_commits(args, answer)
     cost = {
-        "executions": director.cost["executions"] + commits.executions,
-        "processes": director.cost["processes"] + commits.processes,
+        "executions": answer.cost["executions"] + commits.executions,
+        "processes": answer.cost["processes"] + commits.processes,
         "seconds": round(time.monotonic() - started, 3),
     }
     if commits.note:
         entry["notes"] = [*entry.get("notes", ()), commits.note]
     if args.json:
-        answer: dict[str, Any] = {**entry, "commit": commits.commit, "cost": cost}
-        print_json(answer | {"candidates": commits.candidates, "not_run": director.not_run})
+        fields: dict[str, Any] = {**entry, "commit": commits.commit, "cost": cost}
+        print_json(fields | {"candidates": commits.candidates, "not_run": answer.not_run})
     else:
-        for text, _ in (*summary.finding_lines([entry]), *summary.not_run_lines(director.not_run)):
+        for text, _ in (*summary.finding_lines([entry]), *summary.not_run_lines(answer.not_run)):
             print_line(text)
         if commits.commit is not None:
             print_line(f"First bad commit: {commits.commit} {commits.subject}")

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from gpu_suite.errors import BadInput
+from gpu_suite.hashing import start_again_with_seed
 
 # Each is a module of this package with `add_arguments(parser)` and `run(args) -> int`.
 # Only the chosen one is imported, so that `explain` does not wait for pandas.
@@ -26,6 +27,8 @@ SUBCOMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     """Return 0 when nothing is wrong, 1 for a finding and 2 for bad input."""
     words = list(sys.argv[1:] if argv is None else argv)
+    if argv is None and words[:1] == ["bisect"]:
+        start_again_with_seed()
     parser = argparse.ArgumentParser(
         prog="gpu-suite", description="Diagnose GPU test failures and read their history."
     )

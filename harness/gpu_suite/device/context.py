@@ -9,12 +9,14 @@ from importlib import import_module
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
+from gpu_suite.device import problems
 from gpu_suite.device.imports import imported
 from gpu_suite.device.mapped import cuda_libraries
 from gpu_suite.launch.catalogue import from_code, is_sticky
 
 DEFAULT_STACK_BYTES = 1024
 
+_NOT_READY = 600
 _BINDINGS = "cuda.bindings.driver"
 # Without /proc, only these imports say that the driver may be loaded.
 _CUDA_USERS = ("cupy", "torch", "numba.cuda", "jax", "tensorflow", "pycuda", "triton", "warp")
@@ -74,8 +76,10 @@ def _bind() -> None:
         module = import_quietly(_BINDINGS)
         functions = SimpleNamespace(**vars(module))
         functions.cuCtxGetCurrent()
-    except Exception:
+    except Exception as error:
         _absent = True  # looking for a missing driver is slow, and it will not appear
+        if any("/libcuda.so" in path for path in cuda_libraries() or ()):
+            problems.tell("the GPU probes", f"cuda-bindings cannot reach the driver: {error}")
     else:
         _driver = functions
 
@@ -143,6 +147,22 @@ def primary_context(device: int) -> Iterator[None]:
             _driver.cuCtxPopCurrent()
     finally:
         _driver.cuDevicePrimaryCtxRelease(device)
+
+
+def busy() -> bool:
+    """Whether a default stream has work queued. This does not wait. Raises DriverError."""
+    answers = [_driver.cuStreamQuery(0)] if current_device() is not None else []
+    for device in active_devices():
+        with primary_context(device):
+            answers.append(_driver.cuStreamQuery(0))
+    finished = [checked(answer) for answer in answers if int(answer[0]) != _NOT_READY]
+    return len(finished) < len(answers)
+
+
+def release() -> None:
+    """Destroy this process's primary contexts, and so give back all that was allocated in them."""
+    for device in active_devices():
+        checked(_driver.cuDevicePrimaryCtxReset(device))
 
 
 def synchronize() -> None:

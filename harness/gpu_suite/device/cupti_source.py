@@ -7,6 +7,7 @@ from typing import Any
 
 from gpu_suite.device import context
 from gpu_suite.device.launches import Kernel, Launch, Ledger, describe_function
+from gpu_suite.device.problems import attempt
 from gpu_suite.launch.catalogue import is_sticky
 
 _BUFFER_BYTES = 1 << 20
@@ -54,7 +55,7 @@ class CuptiSource:
         return unfinished
 
     def _on_call(self, _user: object, _domain: int, _call: int, data: Any) -> None:
-        with suppress(Exception):
+        with attempt("tracing with CUPTI"):
             if data.callback_site == self._cupti.ApiCallbackSite.API_ENTER:
                 self._was_healthy = context.healthy()
                 return
@@ -71,7 +72,7 @@ class CuptiSource:
 
     def _on_records(self, records: list[Any]) -> None:
         for record in records:
-            with suppress(Exception):
+            with attempt("tracing with CUPTI"):
                 self._add(record)
 
     def _add(self, record: Any) -> None:

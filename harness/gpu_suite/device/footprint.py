@@ -6,6 +6,7 @@ from time import perf_counter, sleep
 from typing import Any
 
 from gpu_suite.device import context
+from gpu_suite.device.problems import tell
 
 _SAMPLE_SECONDS = 0.004
 # A reading takes 40 microseconds, but 15 ms while other processes create contexts. So the reading
@@ -41,8 +42,9 @@ class Footprint:
         try:
             if any(device not in self._handles for device in devices):
                 self._open(devices)
-        except Exception:
+        except Exception as error:
             self._unavailable = True
+            tell("measuring GPU memory with NVML", f"{type(error).__name__}: {error}")
             return None
         size = self._measure()
         self._latest = (perf_counter(), size)

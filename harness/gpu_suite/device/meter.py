@@ -9,10 +9,14 @@ from gpu_suite.device.footprint import Footprint
 from gpu_suite.device.imports import when_imported
 from gpu_suite.device.observing import before_call
 from gpu_suite.device.pools import Usage, watched_pools
+from gpu_suite.device.problems import attempt
+from gpu_suite.device.streams import watched_streams
+from gpu_suite.launch.catalogue import is_sticky
 from gpu_suite.model.records import ExecutionRow
 
 # The driver takes a few megabytes as it loads kernels. That is nobody's allocation.
 _DRIVER_SLACK_BYTES = 16 << 20
+_MEMORY, _HEALTH = "measuring GPU memory", "looking for a fatal CUDA error"
 
 
 class Meter:
@@ -22,6 +26,7 @@ class Meter:
         captures.watch()
         self._pools = watched_pools()
         self._footprint = Footprint()
+        self._streams = watched_streams()
         self._devices: list[int] = []
         self._used_before = 0
         self._process_before: int | None = None
@@ -37,15 +42,18 @@ class Meter:
             before_call(cupy.cuda.compiler._NVRTCProgram, "compile", note)
             before_call(cupy.cuda.compiler, "compile_using_nvcc", note)
 
-    def start(self) -> None:
-        """Call before a test's set-up."""
+    def start(self, collect: bool = False) -> None:
+        """Call before a test's set-up. `collect`: earlier tests' garbage must not hide a leak."""
         self._compiled = False
+        self._streams.restart()
         self._devices, self._used_before, self._process_before = [], 0, None
         self._footprint.peak = self._local = 0
-        with suppress(Exception):
+        with attempt(_MEMORY), suppress(context.DriverError):
             self._devices = context.active_devices()
-            for pool in list(self._pools.values()):
-                with suppress(Exception):
+            if collect and self._devices and not captures.open_captures():
+                gc.collect()
+            for name, pool in list(self._pools.items()):
+                with attempt(f"measuring the memory pool of {name}"):
                     pool.restart()
             if self._devices:
                 usage = self._usage()
@@ -57,22 +65,46 @@ class Meter:
     def settle(self) -> int | None:
         """Wait for the device, and return the code of a fatal error if there is one."""
         code = None
-        with suppress(Exception):
+        with attempt(_HEALTH), suppress(context.DriverError):
             code = captures.wait_for_device()
             if context.cuda_started():
                 self._note_local(context.active_devices())
         return code
 
-    def stop(self) -> ExecutionRow:
+    def glance(self) -> tuple[int | None, bool | None]:
+        """Without waiting: a fatal error that has come to light, and whether work is queued.
+
+        The second is None where there is no context.
+        """
+        with attempt(_HEALTH):
+            if not context.active_devices():
+                return None, None
+            try:
+                return None, bool(captures.open_captures()) or context.busy()
+            except context.DriverError as error:
+                return error.code if is_sticky(error.code) else None, True
+        return None, True
+
+    def allocators(self) -> set[str]:
+        """The libraries through which the last test allocated."""
+        return {name for name, pool in list(self._pools.items()) if pool.allocated()}
+
+    def one_stream(self) -> bool:
+        """Whether the last test used the card through a library that we watch, in one stream."""
+        with attempt("watching streams"), suppress(context.DriverError):
+            return self._streams.only_one() and bool(self.allocators())
+        return False
+
+    def stop(self, collect: bool = True) -> ExecutionRow:
         """Call after teardown. Returns the ``gpu_*`` fields and ``warmup``."""
         self._footprint.stop_sampling()
         row: ExecutionRow = {}
-        with suppress(Exception):
+        with attempt(_MEMORY), suppress(context.DriverError):
             if context.cuda_started():
-                self._measure(row)
+                self._measure(row, collect)
         return row
 
-    def _measure(self, row: ExecutionRow) -> None:
+    def _measure(self, row: ExecutionRow, collect: bool) -> None:
         devices = context.active_devices()
         new_context = not set(devices) <= set(self._devices)
         row["warmup"] = new_context or self._compiled
@@ -85,7 +117,8 @@ class Meter:
         # Memory that a new context took cannot be told from what the test took beside it.
         before = None if new_context else self._process_before
         by_pool = False
-        for generation in (None, 1, 2):  # most garbage is young, and a full collection is slow
+        # Most garbage is young, and a full collection is slow.
+        for generation in (None, 1, 2) if collect else (None,):
             if generation is not None:
                 gc.collect(generation)
             usage = self._usage()
@@ -97,6 +130,8 @@ class Meter:
             if retained <= 0 or captures.open_captures():  # a finaliser could end the capture
                 break
 
+        if not collect:
+            row["gpu_garbage"] = True
         if process is not None:
             returned = usage.reserved_peak - usage.reserved if usage else 0
             row["gpu_process_bytes"] = process
@@ -118,8 +153,8 @@ class Meter:
     def _usage(self) -> Usage | None:
         """The sum over the libraries' pools, or None if none is in use."""
         parts = []
-        for pool in list(self._pools.values()):
-            with suppress(Exception):
+        for name, pool in list(self._pools.items()):
+            with attempt(f"measuring the memory pool of {name}"):
                 if usage := pool.usage():
                     parts.append(usage)
         return Usage(*map(sum, zip(*parts, strict=True))) if parts else None

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Protocol
 from gpu_suite.device import context
 from gpu_suite.device.imports import when_imported
 from gpu_suite.device.observing import before_call
+from gpu_suite.device.problems import attempt
 
 
 class Usage(NamedTuple):
@@ -27,6 +28,9 @@ class Pool(Protocol):
     def usage(self) -> Usage | None:
         """None when the library's allocations do not go through its pool."""
 
+    def allocated(self) -> bool:
+        """Whether anything was allocated on a card since `restart`."""
+
 
 @cache
 def watched_pools() -> dict[str, Pool]:
@@ -35,7 +39,8 @@ def watched_pools() -> dict[str, Pool]:
 
     def attach(name: str, kind: Callable[[ModuleType], Pool]) -> None:
         def add(module: ModuleType) -> None:
-            with suppress(Exception):  # a stub, or a version that we do not know: NVML serves
+            # A CPU build lacks the attributes. Without a pool's figures, NVML's serve.
+            with attempt(f"measuring the memory pool of {name}"), suppress(AttributeError):
                 pools[name] = kind(module)
 
         when_imported(name, add)
@@ -81,6 +86,7 @@ class CupyPool:
 
     def restart(self) -> None:
         self._level = self._peak = 0
+        self._used = False
         self._sizes: dict[int, int] = {}
         self._reserved_peak = self._reserved()
 
@@ -91,6 +97,9 @@ class CupyPool:
         reserved = sum(part.total_bytes() for part in parts)
         used = sum(part.used_bytes() for part in parts)
         return Usage(used, reserved, self._peak, max(reserved, self._reserved_peak))
+
+    def allocated(self) -> bool:
+        return self._used
 
     def _parts(self) -> list[Any]:
         parts = device_pools(self._default)
@@ -104,7 +113,7 @@ class CupyPool:
 
     def alloc_postprocess(self, mem_ptr: int, **_: int) -> None:
         if mem_ptr:  # the pool counts a request before it knows whether the card can meet it
-            with suppress(Exception):
+            with attempt("measuring the memory pool of cupy"):
                 self._reserved_peak = max(self._reserved_peak, self._reserved())
 
     def malloc_postprocess(
@@ -112,6 +121,7 @@ class CupyPool:
     ) -> None:
         if mem_ptr:
             # Memory that outlives its pool is freed with no notice; its address then comes again.
+            self._used = True
             self._level += mem_size - self._sizes.get(mem_ptr, 0)
             self._sizes[mem_ptr] = mem_size
             if self._level > self._peak:
@@ -140,6 +150,7 @@ class TorchPool:
         self._reset = torch._C._cuda_resetPeakMemoryStats
         self._wiped: dict[int, Stats] = {}
         self._start: dict[int, int] = {}
+        self._allocations = 0
         self._peaks: dict[tuple[int, str], int] = {}
         for reader in ("_cuda_memoryStats", "_accelerator_getDeviceStats"):
             if hasattr(torch._C, reader):
@@ -168,11 +179,18 @@ class TorchPool:
     def restart(self) -> None:
         self._peaks.clear()
         self._start.clear()
+        self._allocations = 0
         for device in context.active_devices() if self._initialised() else ():
             stats = self._stats(device)
             self._start[device] = stats["allocated_bytes"]["all"]["current"]
+            self._allocations += stats["allocation"]["all"]["allocated"]
             self._wiped[device] = _raise_peaks(stats, self._wiped.get(device, {}))
             self._reset(device)
+
+    def allocated(self) -> bool:
+        devices = context.active_devices() if self._initialised() else ()
+        counts = (self._stats(device)["allocation"]["all"]["allocated"] for device in devices)
+        return bool(sum(counts) != self._allocations)
 
     def usage(self) -> Usage | None:
         if not self._initialised():

@@ -10,6 +10,7 @@ from gpu_suite.device import captures, context
 from gpu_suite.device.imports import imported
 from gpu_suite.device.mapped import cuda_libraries
 from gpu_suite.device.pools import CupyPool, device_pools
+from gpu_suite.device.problems import attempt
 from gpu_suite.sizes import format_size
 
 DEFAULTS: dict[str, str] = {
@@ -54,8 +55,9 @@ def gpu_settings(deep: bool) -> dict[str, str]:
     """The settings that are not at their default. ``deep`` adds those that are rarely the cause."""
     captures.watch()
     settings = {}
-    with suppress(Exception):
+    with attempt("reading GPU settings"):
         for key, read in _readers(deep):
+            # A version or a build may lack it, and a fatal error hides those of the context.
             with suppress(Exception):
                 if (text := str(read())) != DEFAULTS[key]:
                     settings[key] = text

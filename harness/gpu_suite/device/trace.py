@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from gpu_suite.device import captures
 from gpu_suite.device.launches import Culprit, Ledger, Trace
+from gpu_suite.device.problems import attempt, tell
 from gpu_suite.device.python_source import watch_launches
 
 if TYPE_CHECKING:
@@ -45,13 +46,14 @@ class Tracer:
                 self._cupti = cupti_source.CuptiSource(self._ledger)
             except Exception as error:
                 self.problem = f"CUPTI did not start: {error}"
+                tell("tracing with CUPTI", self.problem)
         if self._cupti is None:
             watch_launches(self._ledger)
 
     def drain(self) -> Trace:
         """Wait for the device, and return what was launched since the last call."""
         fatal, unfinished = None, set()
-        with suppress(Exception):
+        with attempt("tracing kernels"):
             fatal = captures.wait_for_device()
             unfinished = self._cupti.flush() if self._cupti else set()
         return self._ledger.close(fatal, unfinished)

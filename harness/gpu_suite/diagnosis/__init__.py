@@ -1,1 +1,1 @@
-"""Verdicts, search and statistics. Pure: no processes and no CUDA."""
+"""From evidence to verdicts, and which trial is next. Pure: it imports only the model."""

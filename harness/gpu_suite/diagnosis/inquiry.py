@@ -1,29 +1,28 @@
-"""Decides whether an effect comes from certain steps or from chance, and which steps those are.
+"""Chooses the next trial, in the search for the steps that cause an effect.
 
 The *effect* is what a test did after the steps and did not do alone: a victim's failure, or a
 brittle test's pass. A *step* is an earlier test, a file's import, or a GPU state. All that this
-module knows of them is what a `Bench` answers, so it runs as well against a simulation.
+module knows of them is what a `Bench` answers, so it runs as well against a simulation. It decides
+no verdict: the bench adds each trial to the evidence, and the judge reads that.
 """
 
 import random
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
-from enum import Enum
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from gpu_suite.diagnosis import statistics
+from gpu_suite.diagnosis.policy import Policy
 from gpu_suite.diagnosis.search import Search, Steps
+from gpu_suite.model.failures import Sign
 
 ALONE: Steps = ()
-_RATE_RUNS = 12  # to put a rate on a flaky test
-_PLANNING_RUNS = 20  # to put one on a cause, which sets the length of its confirmation
-_LASTING = 8  # hits in a row, alone, that make a change outside the process the better story
-_ENOUGH_MISSES = 8  # replays of the whole order before "it does not depend on order" is said
 _NEAR = 16  # steps after a cause that are always checked for one that undoes it
 _SMALL = 5  # steps, in a set that is cheap to try again
-_DOUBTS = 3  # a cause that shows 8 times in 8 seldom misses this many more in a row
 _MOST_UNDONE = 3
+_FEWEST_ORDERS, _MOST_ALONE = 3, 60  # in a series that has the whole order on one side
 
 
 class OutOfTime(Exception):
@@ -31,59 +30,45 @@ class OutOfTime(Exception):
 
 
 class Bench(Protocol):
-    def explore(self, sets: Sequence[Steps], fresh: bool = False) -> list[bool]:
-        """Whether each shows the effect, by the quickest means. The answers are only leads.
+    def explore(self, sets: Sequence[Steps], fresh: bool = False) -> list[Sign]:
+        """By the quickest means, so the answers are only leads.
 
         Forks share their random state and hash seed: unless `fresh`, all may have the same luck.
         """
 
-    def replay(self, sets: Sequence[Steps], confirming: bool = False) -> Iterator[bool]:
-        """The same, as evidence: one at a time, in new interpreters, and only as far as is read."""
+    def replay(self, steps: Steps, times: int) -> Iterator[Sign]:
+        """In new interpreters, with nothing else going on, and only as far as is read."""
+
+    def series(self, arms: Sequence[Steps], minimal: bool, together: bool) -> Iterator[Sign]:
+        """A confirmation, in new interpreters, and not much further than is read."""
+
+    def demonstrate(self, steps: Steps, tries: int) -> bool:
+        """After a series that ran together: whether the failure shows with nothing beside it."""
 
     def lift_deadline(self) -> None: ...
-
-
-class Answer(Enum):
-    CONFIRMED = "the steps cause it"
-    ORDER = "it follows the order, but no cause was confirmed"
-    CHANCE = "it varies with everything held fixed"
-    VANISHED = "it never showed again"
-    OUTSIDE = "it shows alone too, but only since the steps ran"
-    UNKNOWN = "replays could not tell order from chance"
-
-
-@dataclass
-class Count:
-    hits: int = 0
-    runs: int = 0
-
-    def add(self, hit: bool) -> bool:
-        self.hits += hit
-        self.runs += 1
-        return hit
 
 
 @dataclass(frozen=True)
 class Case:
     costs: Sequence[float]  # of each step, in seconds
+    brittle: bool = False
     imports: int = 0  # this many leading steps are imports of files
     hints: Sequence[Steps] = ()  # the likeliest first
     # A test -> the import of its file; a file -> that of the conftest above it.
     implies: Mapping[int, int] = field(default_factory=dict)
-    width: int = 1
-    patience: int = 20  # replays that an effect gets to show again
+    width: int = 1  # trials at once
+    patience: int | None = None  # replays that the effect gets to show again, if not the policy's
     affordable: int = 20  # of those, how many may be of the whole order
     search: bool = True
-    thorough: bool = True  # without a search: whether there is time for several runs alone
+    thorough: bool = True  # once the time is up: whether a verdict is worth one more series
+    start_seconds: float = 1  # what any replay costs
 
 
-@dataclass
-class Conclusion:
-    answer: Answer
-    steps: Steps  # the smallest set so far
-    after: Count = field(default_factory=Count)
-    alone: Count = field(default_factory=Count)
-    unfinished: bool = False  # more time could have told more
+def shows(sign: Sign, steps: Steps, brittle: bool) -> bool:
+    """After other tests only the same failure counts. Alone, any failure spoils the premise."""
+    if brittle:
+        return sign is Sign.PASSED
+    return sign is Sign.SAME_FAILURE or (sign is Sign.OTHER_FAILURE and steps == ALONE)
 
 
 class _ShownAlone(Exception):
@@ -91,46 +76,45 @@ class _ShownAlone(Exception):
 
 
 class Inquiry:
-    def __init__(self, case: Case, bench: Bench, rng: random.Random) -> None:
+    def __init__(self, case: Case, bench: Bench, policy: Policy, rng: random.Random) -> None:
         self._case = case
         self._bench = bench
+        self._policy = policy
         self._rng = rng
+        self._patience = min(case.patience or policy.patience, policy.patience)
         self._fresh = False
+        self._together = case.width > 1
         self._search = Search(case.costs, self._explore, case.width)
         self._everything = self._search.best
-        self._alone: list[bool] = []
-        self._after: dict[Steps, Count] = {}
+        self._seen: dict[Steps, list[bool]] = defaultdict(list)  # whether each replay showed it
         self._confirmations = 0
         self._undone: set[int] = set()  # causes whose effect did not last until the test
 
-    def conclude(self) -> Conclusion:
+    @property
+    def best(self) -> Steps:
+        """The smallest set so far. It is a true answer whenever the search is stopped."""
+        return self._search.best
+
+    def run(self) -> bool:
+        """Returns False if more time could have told more."""
         try:
             if self._case.search:
                 with suppress(OutOfTime):
                     return self._bet() or self._work_through()
             self._bench.lift_deadline()
-            return self._classify()
+            if self._case.thorough and self._everything:
+                self._order_or_chance()
+            return False
         except _ShownAlone:
-            return self._chance_or_outside()
+            self._bench.lift_deadline()
+            self._put_a_rate_on_it()
+            return True
 
-    def so_far(self) -> Conclusion:
-        """What can be said without another trial."""
-        if any(self._alone):
-            return self._conclusion(Answer.CHANCE)
-        after = self._after.get(self._search.best, Count())
-        # A hit in the search was picked from many tries, so it takes replays to make it count.
-        steady = after.hits >= 2 and after.hits == after.runs
-        conclusion = self._conclusion(Answer.ORDER if steady else Answer.UNKNOWN)
-        conclusion.unfinished = True
-        return conclusion
-
-    def _conclusion(self, answer: Answer) -> Conclusion:
-        best = self._search.best
-        alone = Count(sum(self._alone), len(self._alone))
-        return Conclusion(answer, best, self._after.get(best, Count()), alone)
+    def _shows(self, steps: Steps, sign: Sign) -> bool:
+        return shows(sign, steps, self._case.brittle)
 
     def _explore(self, sets: Sequence[Steps]) -> list[bool]:
-        return self._bench.explore(sets, self._fresh)
+        return list(map(self._shows, sets, self._bench.explore(sets, self._fresh)))
 
     @contextmanager
     def _without_forks(self) -> Iterator[None]:
@@ -139,35 +123,35 @@ class Inquiry:
         self._fresh = before
 
     def _note(self, steps: Steps, hit: bool) -> bool:
-        if steps != ALONE:
-            return self._after.setdefault(steps, Count()).add(hit)
-        self._alone.append(hit)
-        if hit:
+        self._seen[steps].append(hit)
+        if hit and steps == ALONE:
             raise _ShownAlone
         return hit
 
     def _replay(self, steps: Steps, times: int) -> Iterator[bool]:
-        return (self._note(steps, hit) for hit in self._bench.replay([steps] * times))
+        signs = self._bench.replay(steps, times)
+        return (self._note(steps, self._shows(steps, sign)) for sign in signs)
 
     def _try_alone(self, in_all: int) -> None:
-        all(not hit for hit in self._replay(ALONE, in_all - len(self._alone)))
+        all(not hit for hit in self._replay(ALONE, in_all - len(self._seen[ALONE])))
 
-    def _bet(self) -> Conclusion | None:
+    def _bet(self) -> bool:
         """Most causes work every time. Assume so, and never run the whole order."""
         search, case = self._search, self._case
         imports, tests = self._everything[: case.imports], self._everything[case.imports :]
         if not self._everything:
-            return None
+            return False
         hinted = search.guess(case.hints)
         pointed = hinted and len(search.best) == 1  # the probes saw its change last
         if not hinted:
-            self._try_alone(3)
+            if sum(case.costs) > 3 * case.start_seconds:  # or the search is the cheaper check
+                self._try_alone(3)
             if not ((imports and search.attempt(imports)) or search.scan(tests)):
-                return None
+                return False
         self._shrink(1)
         if not pointed and not self._reaches(cheaply=not hinted):
-            return None
-        return self._confirm(statistics.FEWEST_PAIRS)
+            return False
+        return self._confirm(self._policy.pairs_for())
 
     def _reaches(self, cheaply: bool = False) -> bool:
         """Whether the effect outlasts the steps that came after its cause, or one undoes it."""
@@ -195,28 +179,37 @@ class Inquiry:
         if rest and rest != self._search.best:
             self._search.guess([rest] * tries)
 
-    def _confirm(self, pairs: int) -> Conclusion | None:
+    def _confirm(self, pairs: int, alone: int | None = None, minimal: bool = True) -> bool:
         """New trials, their number fixed beforehand. They may stop early, but only to acquit."""
         self._confirmations += 1
-        best = self._search.best
+        best, alone = self._search.best, alone or pairs
+        together, hits, left = self._together, 0, pairs
         # Shuffled as a whole: pair by pair, a test that fails every other time could keep step.
-        arms = self._rng.sample([best, ALONE] * pairs, 2 * pairs)
-        after, alone = Count(), Count()
-        for arm, hit in zip(arms, self._bench.replay(arms, confirming=True), strict=False):
-            (alone if arm == ALONE else after).add(self._note(arm, hit))
-            if not statistics.significant(after.hits + pairs - after.runs, pairs, 0, pairs):
-                return None
-        return Conclusion(Answer.CONFIRMED, best, after, alone)
+        arms = self._rng.sample([best] * pairs + [ALONE] * alone, pairs + alone)
+        for arm, sign in zip(arms, self._bench.series(arms, minimal, together), strict=False):
+            hit = self._shows(arm, sign)
+            stray = sign is Sign.NOT_RUN or (hit and arm == ALONE)
+            if together and (stray or (sign is Sign.OTHER_FAILURE and not self._case.brittle)):
+                break  # they may have disturbed each other
+            self._note(arm, hit)
+            hits, left = hits + hit, left - (arm != ALONE)
+            if stray or not self._policy.significant(hits + left, pairs, 0, alone):
+                if together and self._case.brittle and pairs == self._policy.pairs_for():
+                    break  # here a disturbance looks like a miss
+                return False
+        else:
+            if not together or self._bench.demonstrate(best, self._policy.tries_for(hits / pairs)):
+                return True
+        self._together = False
+        return self._confirm(pairs, alone, minimal)
 
-    def _work_through(self) -> Conclusion:
+    def _work_through(self) -> bool:
         """Assume nothing: find out how often the effect shows, and search at that rate."""
-        search, case = self._search, self._case
+        search, policy = self._search, self._policy
         if not self._recurs():
-            self._try_alone(case.patience)
-            misses = self._after.get(search.best, Count()).runs
-            enough = misses >= min(_ENOUGH_MISSES, case.patience) or not self._everything
-            answer = Answer.VANISHED if enough else Answer.UNKNOWN
-            return replace(self._conclusion(answer), unfinished=not enough)
+            self._try_alone(self._patience)
+            misses = len(self._seen[search.best])
+            return misses >= min(policy.lasting, self._patience) or not self._everything
         if not self._confirmations and self._seems_certain():
             self._leave_out_undone(1)
             self._shrink(1)
@@ -226,23 +219,23 @@ class Inquiry:
                 self._cut_front()
                 self._leave_out_undone(1)
                 self._shrink(1)
-            if self._rate(3) == 1 and (conclusion := self._confirm(statistics.FEWEST_PAIRS)):
-                return conclusion
+            if self._rate(3) == 1 and self._confirm(policy.pairs_for()):
+                return True
         # It works only some of the time, so it takes many misses to say that a step is needed.
         self._fresh = True
-        self._try_alone(case.patience)
-        self._leave_out_undone(statistics.tries_for(statistics.WEAKEST))
-        self._shrink(statistics.tries_for(statistics.WEAKEST))
-        after = self._after.setdefault(search.best, Count())
-        for hit in self._explore([search.best] * _PLANNING_RUNS):
-            after.add(hit)
-        rate = statistics.modest_rate(after.hits, after.runs)
-        conclusion = self._confirm(statistics.pairs_for(rate)) if after.hits else None
-        return conclusion or self._conclusion(Answer.UNKNOWN)
+        self._try_alone(self._patience)
+        self._leave_out_undone(policy.tries_for(policy.weakest))
+        self._shrink(policy.tries_for(policy.weakest))
+        seen = self._seen[search.best]
+        seen += self._explore([search.best] * policy.patience)
+        if any(seen):
+            rate = statistics.modest_rate(sum(seen), len(seen), policy.weakest)
+            self._confirm(policy.pairs_for(rate))
+        return True
 
     def _recurs(self) -> bool:
         """Make `best` a set that shows the effect in a replay, trying the cheap ones first."""
-        search, patience = self._search, self._case.patience
+        search, patience = self._search, self._patience
         if search.shown and self._recurs_as_it_is():
             return True
         search.best, search.shown = self._everything, False
@@ -260,7 +253,7 @@ class Inquiry:
 
     def _recurs_as_it_is(self) -> bool:
         best = self._search.best
-        return bool(self._after.get(best, Count()).hits) or any(self._replay(best, 8))
+        return any(self._seen[best]) or any(self._replay(best, self._policy.lasting))
 
     def _seems_certain(self) -> bool:
         """Where forks do not show it, a search with them would try every step in vain."""
@@ -270,10 +263,9 @@ class Inquiry:
         return not self._fresh or self._rate(3) == 1
 
     def _rate(self, runs: int) -> float:
-        best = self._search.best
-        after = self._after.setdefault(best, Count())
-        list(self._replay(best, runs - after.runs))
-        return after.hits / after.runs
+        seen = self._seen[self._search.best]
+        list(self._replay(self._search.best, runs - len(seen)))
+        return sum(seen) / len(seen)
 
     def _shrink(self, tries: int) -> None:
         search = self._search
@@ -281,7 +273,7 @@ class Inquiry:
         if len(search.best) <= _SMALL:
             # Confirmation clears no member: one miss by chance would have an innocent step blamed.
             with self._without_forks():
-                search.prune(max(tries, _DOUBTS))
+                search.prune(max(tries, self._policy.doubts))
         # Running a test imports its file. If the import is enough, the test is innocent.
         untried = list(search.best)
         while untried:
@@ -305,20 +297,28 @@ class Inquiry:
             low, high = (middle, high) if search.attempt(whole[middle:]) else (low, middle)
         search.attempt(whole[low : low + 1])
 
-    def _classify(self) -> Conclusion:
-        """With no time to search, still replay the order: a verdict needs that much."""
-        if self._case.thorough:
-            self._try_alone(4)
-        if self._everything and self._rate(3) < 1 and self._case.thorough:
-            self._try_alone(8)
-        return self.so_far()
+    def _order_or_chance(self) -> None:
+        """With no time to search, run the cheapest series that can still tell the two apart."""
+        case, policy = self._case, self._policy
+        if not all(self._seen[self.best]):
+            return  # it has missed before, and a short series has no room for that
+        order = sum(case.costs[step] for step in self.best)
+        plans = [
+            (pairs, alone)
+            for pairs in range(min(_FEWEST_ORDERS, policy.pairs_for()), policy.pairs_for() + 1)
+            for alone in range(pairs, _MOST_ALONE)
+            if policy.significant(pairs, pairs, 0, alone)
+        ]
+        pairs, alone = min(plans, key=lambda n: n[0] * order + sum(n) * case.start_seconds)
+        self._confirm(pairs, alone, minimal=False)
 
-    def _chance_or_outside(self) -> Conclusion:
-        first = len(self._alone) - 1
-        self._bench.lift_deadline()
-        more = _RATE_RUNS - len(self._alone)
-        for hit in self._bench.replay([ALONE] * max(more, _LASTING - 1)):
-            self._alone.append(hit)
-            if len(self._alone) >= _RATE_RUNS and not all(self._alone[first:]):
+    def _put_a_rate_on_it(self) -> None:
+        """Go on alone until it is clear whether the effect comes and goes, or has come to stay."""
+        policy, seen = self._policy, self._seen[ALONE]
+        first = len(seen) - 1
+        for sign in self._bench.replay(
+            ALONE, max(policy.rate_runs - len(seen), policy.lasting - 1)
+        ):
+            seen.append(self._shows(ALONE, sign))
+            if not all(seen[first:]) and (len(seen) >= policy.rate_runs or not self._case.thorough):
                 break
-        return self._conclusion(Answer.OUTSIDE if all(self._alone[first:]) else Answer.CHANCE)

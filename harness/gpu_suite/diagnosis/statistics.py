@@ -1,12 +1,8 @@
-"""The test that stands between a suspect and an accusation."""
+"""The arithmetic that stands between a suspect and an accusation."""
 
 from functools import cache
 from math import ceil, comb, log, sqrt
 
-SIGNIFICANCE = 1e-4
-FEWEST_PAIRS = 8  # 8 of 8 against 0 of 8 is the least that reaches it
-MOST_PAIRS = 100
-WEAKEST = 0.3  # the lowest rate of a cause that the search is built for
 _POWER = 0.95
 
 
@@ -20,31 +16,26 @@ def fisher(hits: int, runs: int, other_hits: int, other_runs: int) -> float:
     return ways / comb(runs + other_runs, total)
 
 
-def significant(hits: int, runs: int, other_hits: int, other_runs: int) -> bool:
-    return fisher(hits, runs, other_hits, other_runs) <= SIGNIFICANCE
+def runs_to_see(rate: float, miss: float, most: int) -> int:
+    """How many runs show something of this rate, but for a chance of `miss`."""
+    return 1 if rate >= 1 else min(most, ceil(log(miss) / log(1 - max(rate, 0.001))))
 
 
-def modest_rate(hits: int, runs: int) -> float:
+def modest_rate(hits: int, runs: int, weakest: float) -> float:
     """A rate to plan a confirmation for: a lucky estimate would leave it too few pairs."""
     rate = hits / (runs + 1)
     doubted = rate - 1.5 * sqrt(rate * (1 - rate) / runs)
-    return round(max(doubted, min(rate, 0.9 * WEAKEST)), 2)
+    return round(max(doubted, min(rate, 0.9 * weakest)), 2)
 
 
 @cache
-def pairs_for(rate: float) -> int:
+def pairs_for(rate: float, significance: float, most: int) -> int:
     """How many pairs confirm, 19 times in 20, a cause that works at this rate."""
-    for pairs in range(FEWEST_PAIRS, MOST_PAIRS):
-        needed = next(hits for hits in range(pairs + 1) if significant(hits, pairs, 0, pairs))
-        power = sum(
-            comb(pairs, hits) * rate**hits * (1 - rate) ** (pairs - hits)
-            for hits in range(needed, pairs + 1)
-        )
-        if power >= _POWER:
+    for pairs in range(1, most):
+        enough = [
+            hits for hits in range(pairs + 1) if fisher(hits, pairs, 0, pairs) <= significance
+        ]
+        chances = (comb(pairs, hits) * rate**hits * (1 - rate) ** (pairs - hits) for hits in enough)
+        if sum(chances) >= _POWER:
             return pairs
-    return MOST_PAIRS
-
-
-def tries_for(rate: float) -> int:
-    """How many misses in a row it takes to doubt a cause that works at this rate."""
-    return 1 if rate >= 1 else min(15, ceil(log(0.005) / log(1 - max(rate, 0.01))))
+    return most

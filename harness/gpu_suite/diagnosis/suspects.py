@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from gpu_suite.diagnosis.search import Steps
+from gpu_suite.model.executions import Execution
 from gpu_suite.model.records import Change
 
 NOTABLE_BYTES = 1 << 20
@@ -23,6 +24,14 @@ class Trace(NamedTuple):
 
     changes: Sequence[Change]
     retained: int  # bytes
+
+
+def trace_of(execution: Execution) -> Trace:
+    row = execution.row
+    retained = (row.get("gpu_retained_bytes") or 0) + (row.get("gpu_local_bytes") or 0) * any(
+        "stack" in change["what"] for change in execution.changes
+    )
+    return Trace(execution.changes, max(retained or execution.host_grown, 0))
 
 
 def lasting(traces: Sequence[Trace]) -> dict[str, list[int]]:

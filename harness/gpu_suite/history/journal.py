@@ -73,7 +73,7 @@ class Journal:
         run = run.copy()
         run["finished"] = run.get("finished") or datetime.now(UTC).isoformat()
         tables = self._tables(tests)
-        self._close()
+        self.close()
         try:
             write_run(self._store, run, tables)
             self.problem = None
@@ -117,9 +117,9 @@ class Journal:
 
     def _give_up(self, error: OSError) -> None:
         self.problem = f"could not write the journal {self._path}: {_reason(error)}"
-        self._close()
+        self.close()
 
-    def _close(self) -> None:
+    def close(self) -> None:
         if self._file is not None:
             with suppress(OSError):
                 self._file.close()

@@ -1,1 +1,1 @@
-"""Runs trials: templates, workers, the channel between them, and time limits."""
+"""pytest in worker processes: starting and forking them, hearing them, and ending them."""

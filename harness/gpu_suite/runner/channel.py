@@ -1,4 +1,4 @@
-"""Messages between the main process and a worker: tuples of plain data over a socket pair.
+"""Carries messages between the main process and a worker, over a socket pair.
 
 Everything used here is bound at import, because tests patch `socket`, `json` and `os` freely.
 """
@@ -11,12 +11,13 @@ from marshal import dumps, loads
 from struct import Struct
 from typing import Any
 
+from gpu_suite.runner.messages import Message, flatten, restore
+
 _LENGTH = Struct("<Q")
 _DESCRIPTOR = Struct("i")
 _CHUNK = 1 << 16
-_SIMPLE = (str, int, float, bool, bytes, type(None))
+_SIMPLE = (str, int, float, bool, bytes, type(None), type(...))
 
-Message = tuple[Any, ...]
 Connection = raw_socket
 
 
@@ -79,8 +80,8 @@ class Channel:
     def close(self) -> None:
         self._socket.close()
 
-    def send(self, *message: Any) -> None:
-        data = pack(message)
+    def send(self, message: Message) -> None:
+        data = pack(flatten(message))
         try:
             self._socket.settimeout(None)
             self._socket.sendall(_LENGTH.pack(len(data)) + data)
@@ -96,7 +97,7 @@ class Channel:
             raise
         except OSError as error:
             raise Closed from error
-        message: Message = loads(self._pending[_LENGTH.size : end])
+        message: Message = restore(loads(self._pending[_LENGTH.size : end]))
         del self._pending[:end]
         return message
 

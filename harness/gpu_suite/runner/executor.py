@@ -1,155 +1,196 @@
-"""A worker's test loop. One message goes out for each test, when that test is over."""
+"""A worker's test loop. One result goes out for each test, when that test is over."""
 
 import faulthandler
+import gc
 import os
+import signal
 from collections import deque
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Iterable
 from contextlib import suppress
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 from warnings import WarningMessage
 
 import pytest
 
+from gpu_suite.device import problems
 from gpu_suite.launch.catalogue import from_code
-from gpu_suite.runner import junit, packing, timings
-from gpu_suite.runner.channel import Channel
+from gpu_suite.model.executions import MAXFAIL, Halt
+from gpu_suite.runner import compat, junit, messages, packing, timings
+from gpu_suite.runner.channel import Channel, Closed
 from gpu_suite.runner.instruments import Instruments
 from gpu_suite.runner.matching import Finder
-from gpu_suite.runner.model import Ref
+from gpu_suite.runner.messages import Measured, Order, Raised
 from gpu_suite.runner.muting import forget_passes
-from gpu_suite.runner.outputs import STACK_SIGNAL, Outputs
-from gpu_suite.secrets import Masker
+from gpu_suite.runner.outputs import STACK_SIGNAL, STOP_SIGNAL, Outputs
 
-# A test as the main process sends it: reference, whether `maxfail` spares it, limit, usage.
-Job = tuple[tuple[Any, ...], bool, float | None, Mapping[str, int]]
+
+class _Queued(NamedTuple):
+    order: Order
+    item: pytest.Item | None
+    note: str | None
 
 
 class Executor:
-    def __init__(self, session: pytest.Session, channel: Channel, instruments: Instruments) -> None:
+    """Also a plugin of the worker's pytest."""
+
+    def __init__(
+        self,
+        session: pytest.Session,
+        channel: Channel,
+        instruments: Instruments,
+        outputs: Outputs,
+        official: bool,
+    ) -> None:
         self._session = session
         self._channel = channel
         self._instruments = instruments
+        self._outputs = outputs
+        self._official = official
+        self._failures_left = 0
+        self.unexplained = False  # a plugin has counted a failure that no report has
+        self._counted = 0
+        self._stopping = self._interruptible = self._interrupted = False
+        # Of the running test:
         self._reports: list[pytest.TestReport] = []
         self._warnings: list[tuple[Any, ...]] = []
-        self._raised: dict[str, Any] | None = None
-        self._wide_errors = 0
-        self._failures_left = 0
-        self._spared = False
-        self._masker = Masker({})
+        self._raised: Raised | None = None
+        self._excused = self._collects = self._in_wide_teardown = self._wide_error = False
 
-    def run(self, finder: Finder, orders: Mapping[str, Any], outputs: Outputs) -> None:
-        queue: deque[tuple[Job, pytest.Item | None]] = deque()
-        jobs: list[Job] = orders["jobs"]
-        more: bool = orders["more"]
-        self._failures_left = orders["maxfail"]
-        self._instruments.begin(orders["probes"], orders["watch"])
-        self._channel.send("running", outputs.sizes())
+    def run(self, finder: Finder, run: messages.Run) -> int:
+        """Returns the status that plain pytest would end with, before any hook."""
+        if run.strict and not all(finder.has(order.ref) for order in run.orders):
+            self._channel.send(messages.Mismatch())
+            return 0
+        self._failures_left, self._counted = run.maxfail, self._session.testsfailed
+        if STOP_SIGNAL is not None:
+            signal.signal(STOP_SIGNAL, self._stop)
+        self._instruments.begin(run.watching)
+        self._channel.send(messages.Running(self._outputs.sizes()))
+        if run.collect_in is not None:
+            gc.disable()
         try:
-            while True:
-                items = finder.find([Ref(*job[0]) for job in jobs], orders["exact"])
-                queue.extend(zip(jobs, items, strict=True))
-                jobs.clear()  # so that each gives its memory back when it has run
-                # `nextitem` must be what really runs next, so the last test waits for a successor.
-                while queue:
-                    job, item = queue.popleft()
-                    following = next((other for _, other in queue if other is not None), None)
-                    if item is None:
-                        self._channel.send("missing", None)
-                    elif following is None and more:
-                        queue.appendleft((job, item))
-                        break
-                    elif not self._execute(item, following, job, orders["reported"], outputs):
-                        return
-                if not more:
-                    return
-                self._channel.send("hungry", None)
-                (jobs,) = self._channel.receive()
-                more = bool(jobs)
+            halt = self._work_through(finder, run)
         except pytest.exit.Exception as stop:
-            self._channel.send("halt", ("exit", stop.msg, stop.returncode))
+            halt = Halt("exit", stop.msg, stop.returncode)
         except KeyboardInterrupt as stop:
-            self._channel.send("halt", ("interrupt", str(stop), None))
-        finally:
-            with suppress(Exception):  # after an early end, wide fixtures are still up
-                self._session._setupstate.teardown_exact(None)
+            halt = Halt("interrupt", str(stop))
+        if halt is None:
+            self.unexplained = not self._counted and self._session.testsfailed > 0
+            return int(self._session.testsfailed > 0)
+        self._channel.send(halt)
+        if halt.returncode is not None:
+            return int(halt.returncode)
+        return int(
+            pytest.ExitCode.TESTS_FAILED if halt.how == "fail" else pytest.ExitCode.INTERRUPTED
+        )
 
-    def _execute(
-        self, item: pytest.Item, following: Any, job: Job, reported: bool, outputs: Outputs
-    ) -> bool:
-        """Run one test and send its result. False if this process should run no more."""
-        _, self._spared, limit, usage = job
-        self._reports, self._warnings, self._raised, self._wide_errors = [], [], None, 0
-        if STACK_SIGNAL is None and limit:
-            faulthandler.dump_traceback_later(limit, file=outputs.stack_descriptor)
-        if following is item:
-            following = item.parent  # or the function's fixtures would not be torn down
-        with self._instruments.around(item, usage) as seen:
-            if not self._instruments.unavailable:
-                item.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
-            seen["failed"] = any(report.failed for report in self._reports)
+    def _work_through(self, finder: Finder, run: messages.Run) -> Halt | None:
+        queue: deque[_Queued] = deque()
+        orders, more, session = run.orders, run.more, self._session
+        while True:
+            queue.extend(_Queued(order, *finder.find(order.ref)) for order in orders)
+            orders.clear()  # so that each gives its memory back when it has run
+            while queue:
+                turn = queue.popleft()
+                following = next((other.item for other in queue if other.item is not None), None)
+                if turn.item is None:
+                    self._channel.send(messages.Missing())
+                elif following is None and more:  # `nextitem` must be what really runs next
+                    queue.appendleft(turn)
+                    break
+                else:
+                    self._collects = turn.order.ref == run.collect_in
+                    usable = self._execute(turn, turn.item, following)
+                    if reason := session.shouldfail or session.shouldstop:
+                        return Halt("fail" if session.shouldfail else "stop", str(reason))
+                    if not usable:
+                        return None
+            if not more:
+                return None
+            self._channel.send(messages.Hungry())
+            orders = messages.More(*self._channel.receive()).orders
+            more = bool(orders)
+
+    def _stop(self, number: int, frame: object) -> None:
+        """What Ctrl-C does to plain pytest, except that a teardown may finish."""
+        self._stopping = True
+        self._outputs.append("stopping", b".")
+        if self._interruptible:
+            self._interrupted = True
+            os.killpg(0, signal.SIGINT)
+
+    def _execute(self, turn: _Queued, item: pytest.Item, following: Any) -> bool:
+        """Run one test and send its result. False if this process can run no more."""
+        config, order = item.config, turn.order
+        self._reports, self._warnings, self._raised = [], [], None
+        self._excused, self._in_wide_teardown, self._wide_error = order.excused, False, False
+        if STACK_SIGNAL is None and order.limit:
+            faulthandler.dump_traceback_later(order.limit, file=self._outputs.stack_descriptor)
+        # With itself as the next item, a function's fixtures would not be torn down.
+        run = partial(self._protocol, item, item.parent if following is item else following)
+        measured = self._instruments.measure(item, order.usage or {}, following is None, run)
+        if self._interrupted:  # the test swallowed it, so its outcome means nothing
+            raise KeyboardInterrupt
+        for problem in problems.take():
+            self._channel.send(problem)
         if self._instruments.unavailable:
-            self._channel.send("unavailable", self._instruments.unavailable)
+            self._channel.send(messages.Unavailable(self._instruments.unavailable))
             return False
-        if len(self._reports) > 3:
+        reports = self._reports
+        if len(reports) > 3:
             # A test whose subtests failed turns failed only in this hook.
-            for report in self._reports:
-                item.config.hook.pytest_report_teststatus(report=report, config=item.config)
-        self._judge(seen)
-        if self._reports:
-            junit.attach(item.config, self._reports[0])
-            timings.attach(item.config, self._reports[0])
-        seen["name"] = item.nodeid.partition("::")[2]
-        seen["outcome"] = outcome = packing.outcome_of(self._reports)
-        seen["row"]["call_seconds"] = packing.call_seconds(self._reports)
-        seen["sizes"] = outputs.sizes()
+            for report in reports:
+                config.hook.pytest_report_teststatus(report=report, config=config)
+        self._add_complaint(measured)
+        if reports:
+            junit.attach(config, reports[0])
+            timings.attach(config, reports[0])
+        outcome, account, packed = packing.outcome_of(reports), None, b""
+        measured.row["call_seconds"] = packing.call_seconds(reports)
         if outcome == "failed":
-            seen["failure"] = account = packing.describe_failure(self._reports, self._raised)
-            for key in account.keys() & {"message", "chain", "details"}:
-                account[key] = self._masker.deep(account[key])
-            failed = [report.when for report in self._reports if report.failed]
-            seen["failure"]["shared"] = failed == ["teardown"] and self._wide_errors > 0
-        if reported or outcome == "failed":
-            seen["reports"] = packing.pack_reports(item.config, self._reports, self._warnings)
-        self._channel.send("result", seen)
+            account = packing.describe_failure(reports, self._raised, self._wide_error)
+        if self._official or account is not None:
+            packed = packing.pack_reports(config, reports, self._warnings)
+        unmarked = outcome == "xfailed" and item.get_closest_marker("xfail") is None
+        gave_up = outcome == "skipped" or unmarked
+        result = outcome, measured, account, packed, gave_up, self._wide_error, turn.note
+        self._channel.send(messages.Result(*result, self._outputs.sizes()))
         self._reports = []
-        forget_passes(item.config)
-        if self._session.shouldfail or self._session.shouldstop:
-            how = "fail" if self._session.shouldfail else "stop"
-            reason = str(self._session.shouldfail or self._session.shouldstop)
-            self._channel.send("halt", (how, reason, None))
-            return False
-        return seen["fatal"] is None
+        forget_passes(config)
+        return measured.fatal is None
 
-    def _judge(self, seen: dict[str, Any]) -> None:
+    def _protocol(self, item: pytest.Item, following: Any) -> bool:
+        item.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
+        return any(report.failed for report in self._reports)
+
+    def _add_complaint(self, measured: Measured) -> None:
         """Fail a test for what pytest cannot see, but never hide a failure of its own."""
         if any(report.failed for report in self._reports) or not self._reports:
             return
-        if seen["fatal"] is not None:
-            if packing.outcome_of(self._reports) == "xfailed":
-                return
-            error = from_code(seen["fatal"])
-            name = f"CUDA error {seen['fatal']}"
-            complaint = (
-                error["kind"],
-                name,
-                f"the test left a fatal error behind: {error['message']}",
-            )
-        elif seen["complaint"] is not None and packing.outcome_of(self._reports) == "passed":
-            complaint = seen["complaint"]
+        if measured.fatal is not None:  # whatever its outcome: in plain pytest, later tests fail
+            error = from_code(measured.fatal)
+            message = f"the test left a fatal error behind: {error['message']}"
+            self._raised = Raised(f"CUDA error {measured.fatal}", message, error["kind"])
+        elif measured.complaint is not None and packing.outcome_of(self._reports) == "passed":
+            self._raised = measured.complaint
         else:
             return
-        kind, name, message = complaint
         report = packing.main_report(self._reports)
-        report.outcome, report.longrepr = "failed", f"{name}: {message}"
+        report.outcome, report.longrepr = "failed", f"{self._raised.name}: {self._raised.message}"
         vars(report).pop("wasxfail", None)
-        self._raised = {"kind": kind, "type": name, "message": message, "places": ()}
-        self._count_failure()
+        self._session.testsfailed += 1
+        self._count_failure(report)
 
-    def _count_failure(self) -> None:
-        if self._failures_left and not self._spared:
+    def _count_failure(self, report: pytest.TestReport) -> None:
+        if self._excused and not (self._wide_error and report.when != "call"):
+            self._session.testsfailed -= 1  # the main process reports it as expected
+            return
+        self._counted += 1
+        if self._failures_left:
             self._failures_left -= 1
             if not self._failures_left:
-                self._session.shouldfail = "maxfail"
+                self._session.shouldfail = MAXFAIL.reason
 
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -157,16 +198,17 @@ class Executor:
         if report.outcome == "rerun":  # type: ignore[comparison-overlap]
             self._raised = None
         elif report.failed and not hasattr(report, "wasxfail"):
-            self._count_failure()
+            self._count_failure(report)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        if report.failed and self._raised is None and call.excinfo is not None:
-            self._raised = packing.describe_exception(call.excinfo.value, str(item.path))
-            self._masker.learn(os.environ)  # now, while a secret that the test set is still there
+        if report.failed and call.excinfo is not None:
+            error = call.excinfo.value
+            self._raised = self._raised or packing.describe_exception(error, str(item.path))
+            self._wide_error |= call.when == "setup" and compat.from_a_finalizer(error)
         if call.when == "call":
             self._instruments.check()  # while the test's fixtures still hold their arrays
         return report
@@ -176,25 +218,39 @@ class Executor:
             self._warnings.append(packing.describe_warning(warning_message))
 
     @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self) -> None:
+        self._interruptible = True
+        if self._stopping:
+            raise KeyboardInterrupt
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_call(self) -> None:
+        if self._collects:
+            gc.enable()
+            gc.collect()
+
+    @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_teardown(self, item: pytest.Item, nextitem: pytest.Item | None) -> None:
         """Notice when it is a wide fixture's teardown that fails, and not the test's own."""
+        self._interruptible = False
         if nextitem is not None and nextitem.parent is item.parent:
             return
-        staying = nextitem.listchain() if nextitem is not None else []
-        for node, (finalizers, _) in self._session._setupstate.stack.items():
+        staying: Iterable[object] = nextitem.listchain() if nextitem is not None else ()
+        for node, finalizers in compat.finalizers(self._session):
             if node is not item and node not in staying:
-                finalizers[:] = map(self._counting, finalizers)
+                finalizers[:] = [partial(self._finalize, each) for each in finalizers]
 
-    def _counting(self, finalizer: Callable[[], object]) -> Callable[[], object]:
-        def finalize() -> None:
-            __tracebackhide__ = True
-            try:
-                finalizer()
-            except BaseException:
-                self._wide_errors += 1
-                raise
-
-        return finalize
+    def _finalize(self, finalizer: Callable[[], object]) -> None:
+        __tracebackhide__ = True
+        if not self._in_wide_teardown:
+            self._in_wide_teardown = True
+            with suppress(Closed):  # in a child that pytest-forked has made
+                self._channel.send(messages.WideTeardown(any(r.failed for r in self._reports)))
+        try:
+            finalizer()
+        except BaseException:
+            self._wide_error = True
+            raise
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(

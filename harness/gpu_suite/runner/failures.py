@@ -1,14 +1,14 @@
-"""Says what kind of failure a worker's account describes, and when two are the same."""
+"""Says what kind of failure a worker's account describes."""
 
 import re
 import signal
-from collections.abc import Mapping
-from typing import Any
 
 from gpu_suite.launch.catalogue import from_code
 from gpu_suite.launch.reader import root_error
-from gpu_suite.model.records import Error
-from gpu_suite.runner.model import Failure
+from gpu_suite.model.failures import Failure, Signature, plain_error
+from gpu_suite.runner.messages import Account
+
+UNCOLLECTED = Signature("exception", when="collect")
 
 # Frames below the test, which are the same in every dump.
 _MACHINERY = re.compile(
@@ -18,34 +18,32 @@ _MACHINERY = re.compile(
 )
 
 
-def _error(kind: str, message: str) -> Error:
-    return {"kind": kind, "code": None, "sticky": False, "kernel": None, "message": message}
-
-
-def reported(account: Mapping[str, Any], fatal: int | None) -> Failure:
+def reported(account: Account, fatal: int | None = None) -> Failure:
     """A failure that the worker lived to tell."""
-    name, text, places = account["type"], account["message"], account["places"]
-    message = f"{name}: {text}" if name and text else name or text
-    gpu = root_error("\n".join(account.get("chain", ())))
-    if fatal is not None and (gpu is None or not gpu["sticky"]):
-        gpu = from_code(fatal, message)
-    if gpu is not None:
+    raised = account.raised
+    message = ": ".join(filter(None, (raised.name, raised.message)))
+    error = root_error(raised.chain) if raised.chain else None
+    if fatal is not None and (error is None or not error["sticky"]):
+        error = from_code(fatal, message)
+    if error is not None:
         # Launches are asynchronous and memory runs out where it will, so the place means little.
-        error, signature = gpu, (gpu["kind"], gpu["code"] if gpu["kind"] == "other" else None)
+        signature = Signature(error["kind"], str(error["code"]) * (error["kind"] == "other"))
     else:
-        error = _error(account.get("kind", "exception"), message)
-        signature = (account["when"], name, *places)
-    if places:
-        own = [place for place in places if place[0] == places[0][0]]  # in the test's file
-        error.setdefault("source", "{}:{}".format(*own[-1]))
-    return Failure(error, signature, account["details"], account["shared"], "kind" in account)
+        error = plain_error(raised.kind or "exception", message)
+        signature = Signature(error["kind"], raised.name, raised.causes)
+        if not signature.drifts:
+            place = raised.lines, raised.twins, raised.raised_in
+            signature = Signature(*signature[:3], account.when, *place)
+    if raised.source is not None:
+        error.setdefault("source", raised.source)
+    return Failure(error, signature, account.details, account.shared, raised.kind is not None)
 
 
 def uncollected(text: str) -> Failure:
     """The test's file cannot be imported without the others."""
     lines = [line[1:].strip() for line in text.splitlines() if line.startswith("E ")]
     message = "its file failed to import: " + (lines[-1] if lines else text)
-    return Failure(_error("exception", message), ("collect",), text)
+    return Failure(plain_error("exception", message), UNCOLLECTED, text)
 
 
 def ending(status: int | None) -> str:
@@ -71,14 +69,16 @@ def crashed(status: int | None, stack: str, printed: str) -> Failure:
     if status == 1 and re.search(r"^\++ Timeout \++\s*\Z", printed, re.MULTILINE):
         message += ", which is how pytest-timeout's thread method ends a test"
     details = _details(message, stack, printed)
-    error = root_error(printed) or _error("crash", "\n".join(printed.strip().splitlines()[-3:]))
+    error = root_error(printed) or plain_error(
+        "crash", "\n".join(printed.strip().splitlines()[-3:])
+    )
     if error["message"]:
         message += f". It printed: {error['message'][-1000:]}"
     error["message"] = message
-    return Failure(error, ("crash", status), details)
+    return Failure(error, Signature("crash", str(status)), details)
 
 
 def timed_out(limit: float, stack: str, printed: str) -> Failure:
     message = f"timeout: still running after {limit:g} s"
     details = _details(message, stack, printed)
-    return Failure(_error("timeout", message), ("timeout",), details, ours=True)
+    return Failure(plain_error("timeout", message), Signature("timeout"), details, ours=True)

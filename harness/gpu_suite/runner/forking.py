@@ -22,6 +22,7 @@ _DESCRIPTORS = "/proc/self/fd"
 # Threads that a child does without: jemalloc's (in pyarrow) and rerunfailures' idle listener.
 _HARMLESS_THREAD_NAMES = (b"jemalloc_bg_thd",)
 _HARMLESS_THREAD_MODULES = ("pytest_rerunfailures",)
+_NO_PROJECT = ("_pytest", "gpu_suite")
 
 
 def available() -> bool:
@@ -35,7 +36,7 @@ def _fork() -> int:
         return os.fork()
 
 
-def fork() -> int:
+def fork(exit_handlers: bool) -> int:
     """Fork a child that differs from its template as little as it can."""
     for stream in (sys.stdout, sys.stderr):
         with suppress(Exception):
@@ -45,7 +46,8 @@ def fork() -> int:
     pid = _fork()
     if pid == 0:
         os.setsid()
-        atexit._clear()  # what the template set up is the template's to clean up
+        if not exit_handlers:
+            atexit._clear()  # what the template set up is the template's to clean up
         random.setstate(seeded)  # Python reseeds a child, which would undo a conftest's seed
     return pid
 
@@ -55,6 +57,18 @@ def reseed() -> None:
     random.seed()
     if (numpy_random := sys.modules.get("numpy.random")) is not None:
         numpy_random.seed()
+
+
+def project_implements(config: pytest.Config, *hooks: str) -> bool:
+    """Whether a conftest, or another plugin that is no installed package, has one of these."""
+    for hook in hooks:
+        for each in getattr(config.hook, hook).get_hookimpls():
+            function = each.function
+            path = getattr(getattr(function, "__code__", None), "co_filename", "")
+            ours = getattr(function, "__module__", "").partition(".")[0] in _NO_PROJECT
+            if not ours and ("-packages" not in path or path.endswith("conftest.py")):
+                return True
+    return False
 
 
 def _threads() -> set[int]:

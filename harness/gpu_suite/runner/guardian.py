@@ -9,12 +9,7 @@ import shutil
 import signal
 import sys
 import threading
-from collections.abc import Iterable
 from contextlib import suppress
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    import psutil
 
 
 def kill_group(pid: int) -> None:
@@ -24,28 +19,17 @@ def kill_group(pid: int) -> None:
             os.killpg(pid, signal.SIGKILL)
 
 
-def family_of(pid: int) -> list["psutil.Process"]:
-    """A process and its descendants. Once it has ended, they can no longer be told."""
-    import psutil
-
-    try:
-        leader = psutil.Process(pid)
-        return [leader, *leader.children(recursive=True)]
-    except psutil.Error:
-        return []
-
-
-def kill_each(family: Iterable["psutil.Process"]) -> None:
-    for member in family:
-        with suppress(Exception):  # it has gone
-            member.kill()
-
-
 def kill_tree(pid: int) -> None:
     """Also reaches descendants that left the group."""
-    family = family_of(pid)
+    import psutil
+
+    family = []
+    with suppress(psutil.Error):
+        family = [leader := psutil.Process(pid), *leader.children(recursive=True)]
     kill_group(pid)
-    kill_each(family)
+    for member in family:
+        with suppress(psutil.Error):  # it has gone
+            member.kill()
 
 
 def _guard(parent: int, folder: str) -> None:

@@ -4,27 +4,35 @@ import json
 import os
 import sys
 import traceback
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from time import perf_counter
 from typing import Any
 
 import pytest
 
+from gpu_suite.device import problems
 from gpu_suite.device.meter import Meter
+from gpu_suite.device.observing import before_call
 from gpu_suite.device.states.base import Overrun, Setting, State, StateUnavailable
 from gpu_suite.gating import BENCHMARK, known_states, limit_of
-from gpu_suite.model.records import Change
+from gpu_suite.model.records import Change, ExecutionRow
+from gpu_suite.model.trials import Watching
+from gpu_suite.runner.messages import Configure, Measured, Raised
 from gpu_suite.runner.outputs import Outputs
 from gpu_suite.runner.portable import HostMeter, Usage
+from gpu_suite.secrets import looks_secret
 from gpu_suite.watch.changes import Watcher
+
+_looks_secret = cache(looks_secret)
 
 
 class Instruments:
     def __init__(
-        self, config: pytest.Config, setup: Mapping[str, Any], outputs: Outputs, cleanup: ExitStack
+        self, config: pytest.Config, setup: Configure, outputs: Outputs, cleanup: ExitStack
     ) -> None:
         """Made before any conftest is loaded."""
         self._config = config
@@ -34,32 +42,38 @@ class Instruments:
         self._state: State | None = None
         self._setting: Setting | None = None
         self._tracer: Any = None
-        self._meter: Meter | None = None
+        self._meter: Meter
         self._host: Usage
-        self._complaint: tuple[str, str, str] | None = None
+        self._watching: Watching
+        self._complaint: Raised | None = None
         self.unavailable: str | None = None
         self.watcher: Watcher | None = None
         self.import_changes: dict[str, list[Change]] = {}
-        if setup["trace"]:
+        before_call(os, "putenv", self._note_secret)
+        if setup.trace:
             from gpu_suite.device.trace import Tracer
 
             self._tracer = Tracer(self._note_refusal)
-        if setup["sanitize"]:
+        if setup.sanitize:
             from gpu_suite.device.sanitizer import disable_pools
 
             disable_pools()
-        if setup["state"] is not None:
+        if setup.state is not None:
             from gpu_suite.device.states import BUILT_IN
 
-            fields = setup["setting"]
-            self._setting = Setting(**fields | {"scratch": Path(fields["scratch"])})
-            if setup["state"] in BUILT_IN:
-                self._enter(BUILT_IN[setup["state"]]())
+            setting = Setting(**setup.state.setting)
+            self._setting = replace(setting, scratch=Path(setting.scratch))
+            if setup.state.name in BUILT_IN:
+                self._enter(BUILT_IN[setup.state.name]())
+
+    def _note_secret(self, key: Any, value: Any) -> None:
+        """The main process masks what a worker printed, also if the worker is dead by then."""
+        name, text = os.fsdecode(key), os.fsdecode(value)
+        if name != "PYTEST_CURRENT_TEST" and (_looks_secret(name) or "://" in text or "=" in text):
+            self._outputs.append("secrets", os.fsencode(f"{name}\0{text}\0"))
 
     def _note_refusal(self, culprit: Mapping[str, Any]) -> None:
-        """On disk at once: the process may well abort before the test ends."""
-        with open(self._outputs.path("trace"), "a", encoding="utf-8") as file:
-            file.write(json.dumps(culprit) + "\n")
+        self._outputs.append("trace", json.dumps(culprit).encode() + b"\n")
 
     def _enter(self, state: State) -> None:
         assert self._setting is not None
@@ -71,13 +85,13 @@ class Instruments:
 
     def configured(self) -> None:
         """Conftests are in, and with them the project's own states and watched values."""
-        if self._setting is not None and self._state is None:
-            state = known_states(self._config).get(self._setup["state"])
+        if self._setup.state is not None and self._state is None:
+            state = known_states(self._config).get(self._setup.state.name)
             if state is None:
                 self.unavailable = "no conftest of this test defines it"
             else:
                 self._enter(state)
-        if self._setup["deep"]:
+        if self._setup.watches_imports:
             self._watch(deep=True)
 
     def _watch(self, deep: bool) -> None:
@@ -96,15 +110,15 @@ class Instruments:
         if self.watcher is not None and (changes := self.watcher.changes()):
             self.import_changes[path] = changes
 
-    def begin(self, probes: bool, watch: str) -> None:
+    def begin(self, watching: Watching) -> None:
         """Just before the first test, in the process that runs it."""
         self._host = HostMeter()
         self._meter = Meter()
-        self._probes = probes
+        self._watching = watching
         if self.watcher is not None:
             self.watcher.changes()
-        elif watch == "cheap":
-            self._watch(deep=False)
+        elif watching.changes != "off":
+            self._watch(deep=watching.changes == "deep")
 
     def check(self) -> None:
         """Ask the state whether the test broke its rules. The first complaint counts."""
@@ -115,16 +129,20 @@ class Instruments:
                 self.unavailable = str(error)
             except Exception as error:
                 kind = "overrun" if isinstance(error, Overrun) else "exception"
-                self._complaint = kind, type(error).__name__, str(error)
+                self._complaint = Raised(type(error).__name__, str(error), kind)
 
-    @contextmanager
-    def around(self, item: pytest.Item, usage: Mapping[str, int]) -> Iterator[dict[str, Any]]:
-        """Measure one test. Fills the dictionary it yields, which the caller marks `failed`."""
-        assert self._meter is not None
-        seen: dict[str, Any] = {"failed": False}
+    def measure(
+        self, item: pytest.Item, usage: Mapping[str, int], last: bool, run: Callable[[], bool]
+    ) -> Measured:
+        """`run` runs the test, and says whether it failed.
+
+        Waiting for the device or collecting garbage could cure the next test, so by default they
+        are done only after the `last`.
+        """
+        watching, meter = self._watching, self._meter
         self._complaint = None
         limit = limit_of(item) if self._state is None else None
-        metered = self._probes or limit is not None
+        metered, tidy = watching.probes or limit is not None, last or watching.tidy
         with ExitStack() as stack:
             if self._state is not None and self._setting is not None and not self.unavailable:
                 try:
@@ -132,35 +150,58 @@ class Instruments:
                 except Exception as error:
                     self.unavailable = _excuse(error)
             if metered:
-                self._meter.start()
+                meter.start(collect=limit is not None)
             self._host.start()
             started = perf_counter()
-            yield seen
+            failed = not self.unavailable and run()
+            fatal = busy = None
+            ended = perf_counter()
             # Even without probes, a failure is a reason to ask whether the context is still there.
-            seen["fatal"] = self._meter.settle() if self._probes or seen["failed"] else None
-            seen["row"] = row = {"seconds": perf_counter() - started, **self._host.stop()}
-            if seen["fatal"] is None:
+            if watching.probes or failed:
+                wait = (tidy and watching.probes) or self._tracer is not None
+                fatal, busy = (meter.settle(), None) if wait else meter.glance()
+            row: ExecutionRow = {"seconds": (perf_counter() if last else ended) - started}
+            row.update(self._host.stop())
+            if fatal is None:
                 self.check()
             if metered:
-                row.update(self._meter.stop())
+                row.update(meter.stop(collect=tidy or limit is not None))
             try:
                 stack.close()
             except Exception as error:
-                if seen["fatal"] is None:
+                if fatal is None:
                     self.unavailable = _excuse(error)
         if (benchmark := item.stash.get(BENCHMARK, None)) is not None:
             row["benchmark_seconds"] = benchmark.seconds
-        if excess := limit and limit.violation(row):  # type: ignore[arg-type]
-            self._complaint = "limit", "gpu_limit", excess
-        seen["complaint"] = self._complaint
-        seen["libraries"] = tuple(name for name in ("cupy", "torch") if name in sys.modules)
-        seen["host_grown"] = self._host.grown or 0
-        if self.watcher is not None:
-            seen["changes"] = self.watcher.changes(near=getattr(item, "module", None))
-            seen["files_read"] = self.watcher.files_read()
+        if excess := limit and limit.violation(row):
+            self._complaint = Raised("gpu_limit", excess, "limit")
+        watcher, trace = self.watcher, None
         if self._tracer is not None:
-            seen["trace"] = self._tracer.drain()
+            trace = self._tracer.drain()
             self._outputs.clear("trace")
+        return Measured(
+            row,
+            fatal,
+            busy,
+            self._complaint,
+            tuple(name for name in ("cupy", "torch") if name in sys.modules),
+            self._host.grown or 0,
+            tuple(watcher.changes(near=getattr(item, "module", None))) if watcher else (),
+            tuple(watcher.files_read()) if watcher else (),
+            trace,
+            watching.changes == "cheap" and fatal is None and meter.one_stream(),
+            self._untouched() if metered and not failed else None,
+        )
+
+    def _untouched(self) -> str | None:
+        """A state that acts through a library does nothing to a test that uses another."""
+        if self._state is None:
+            return None
+        from gpu_suite.device.states.libraries import unused_by
+
+        with problems.attempt("telling which tests a state reached"):
+            return unused_by(self._state, self._meter.allocators())
+        return None
 
 
 def _excuse(error: Exception) -> str:

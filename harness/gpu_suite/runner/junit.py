@@ -6,14 +6,16 @@ That is `record_testsuite_property` and `record_xml_attribute`.
 from typing import Any
 
 import pytest
-from _pytest.junitxml import LogXML, xml_key
+
+from gpu_suite.runner import compat
 
 _FIELD = "gpu_suite_junit"
+_KEY = compat.junit_key()
 
 
 def stand_in(config: pytest.Config, path: str) -> None:
     """Give a worker's fixtures an XML log to write to. It hears no hook, so it saves no file."""
-    config.stash[xml_key] = LogXML(path, None, family=config.getini("junit_family"))
+    config.stash[_KEY] = compat.junit_log(config, path)
     # pytest unregisters whatever it finds there when it ends.
     config.pluginmanager.register(_Withdrawal())
 
@@ -21,12 +23,12 @@ def stand_in(config: pytest.Config, path: str) -> None:
 class _Withdrawal:
     @pytest.hookimpl(tryfirst=True)
     def pytest_unconfigure(self, config: pytest.Config) -> None:
-        del config.stash[xml_key]
+        del config.stash[_KEY]
 
 
 def attach(config: pytest.Config, report: pytest.TestReport) -> None:
     """In a worker: move what the last test recorded onto one of its reports."""
-    xml = config.stash.get(xml_key, None)
+    xml = config.stash.get(_KEY, None)
     if xml is not None and (xml.global_properties or xml.node_reporters):
         attributes = [pair for case in xml.node_reporters.values() for pair in case.attrs.items()]
         setattr(report, _FIELD, (xml.global_properties, attributes))
@@ -36,7 +38,7 @@ def attach(config: pytest.Config, report: pytest.TestReport) -> None:
 def deliver(config: pytest.Config, report: pytest.TestReport) -> None:
     """In the main process, just before pytest hears the report."""
     recorded: Any = vars(report).pop(_FIELD, None)
-    xml = config.stash.get(xml_key, None)
+    xml = config.stash.get(_KEY, None)
     if recorded is not None and xml is not None:
         properties, attributes = recorded
         # A session fixture records the same thing once in each process.

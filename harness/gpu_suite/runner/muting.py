@@ -5,10 +5,12 @@ for, because conftests and plugins behave differently when they see one.
 """
 
 import os
-from contextlib import suppress
 from typing import Any
 
 import pytest
+
+from gpu_suite.device.problems import attempt
+from gpu_suite.runner import compat
 
 # Options of pytest and of common plugins, and their values in a worker.
 _OFF: dict[str, Any] = {
@@ -72,12 +74,12 @@ def mute(config: pytest.Config) -> None:
     """Call once pytest is configured."""
     reporter: Any = config.pluginmanager.get_plugin("terminalreporter")
     if reporter is not None:
-        reporter._tw._file = _Nowhere()  # unregistering it would break assertion diffs
+        compat.redirect(reporter, _Nowhere())  # unregistering it would break assertion diffs
         # `log_cli` lines and pytest-timeout's stacks go where uncaptured output goes, which the
         # main process passes on.
         stdout = open(1, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
         audible = type(reporter)(config, stdout)
-        vars(config)["get_terminal_writer"] = lambda: audible._tw
+        vars(config)["get_terminal_writer"] = lambda: compat.writer_of(audible)
         live_log = getattr(
             config.pluginmanager.get_plugin("logging-plugin"), "log_cli_handler", None
         )
@@ -103,9 +105,9 @@ def spare_cache(config: pytest.Config) -> None:
 
 def save_coverage(config: pytest.Config) -> None:
     """Leave this process's lines in a file of their own, for the main process to combine."""
-    controller = getattr(config.pluginmanager.get_plugin("_cov"), "cov_controller", None)
+    controller = compat.coverage_controller(config)
     if controller is not None:
-        with suppress(Exception):
+        with attempt("saving coverage"):
             controller.cov.stop()
             controller.cov.save()
             if (output := getattr(config, "workeroutput", None)) is not None:

@@ -9,18 +9,26 @@ from typing import Any
 
 import pytest
 
+from gpu_suite.runner import compat
+
 # Asks a worker for its Python stack. faulthandler answers even while C code holds the GIL.
 STACK_SIGNAL: int | None = (
     signal.SIGRTMIN + 5 if hasattr(signal, "SIGRTMIN") else getattr(signal, "SIGUSR2", None)
 )
+# Asks it to stop as on Ctrl-C, but to let a teardown finish. It answers with the file "stopping".
+STOP_SIGNAL: int | None = signal.SIGRTMIN + 6 if hasattr(signal, "SIGRTMIN") else None
 STREAMS = {"out": 1, "err": 2}
-KINDS = ("out", "err", "captured-out", "captured-err", "stack", "trace", "sanitizer")
+KINDS = "out err captured-out captured-err stack trace sanitizer secrets stopping".split()
 
 
 class Outputs:
     """One process's files: `<stem>.<kind>`."""
 
     def __init__(self, stem: str) -> None:
+        self.move_to(stem)
+
+    def move_to(self, stem: str) -> None:
+        """As a forked child must."""
         self.stem = stem
         self._logs: list[int] = []
         self._capture_adopted = False
@@ -36,6 +44,12 @@ class Outputs:
     def open(self, kind: str, append: bool = True) -> int:
         flags = os.O_RDWR | os.O_CREAT | getattr(os, "O_BINARY", 0)
         return os.open(self.path(kind), flags | (os.O_APPEND if append else 0), 0o600)
+
+    def append(self, kind: str, data: bytes, _os: Any = (os.open, os.write, os.close)) -> None:
+        """On disk at once, also while a test has patched `os`: the process may be about to die."""
+        descriptor = _os[0](self.path(kind), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        _os[1](descriptor, data)
+        _os[2](descriptor)
 
     def read(self, kind: str, start: int = 0, end: int | None = None) -> bytes:
         try:
@@ -63,8 +77,7 @@ class Outputs:
         A forked child shares its template's files and their offsets. The descriptors are replaced
         under the Python objects, so that references to `sys.stdout` taken at import stay good.
         """
-        manager: Any = config.pluginmanager.get_plugin("capturemanager")
-        capturing = getattr(manager, "_global_capturing", None)
+        capturing = compat.global_capture(config)
         if not self._logs:
             self._logs = [self.open(kind) for kind in STREAMS]
             for log, target in zip(self._logs, STREAMS.values(), strict=True):
@@ -79,6 +92,7 @@ class Outputs:
                 named = self.open(f"captured-{kind}", append=False)
                 os.dup2(named, capture.tmpfile.fileno(), inheritable=False)
                 os.close(named)
+                os.dup2(log, STREAMS[kind])  # during an import it would still be the old capture
 
     def catch_stacks(self) -> None:
         self.stack_descriptor = self.open("stack")

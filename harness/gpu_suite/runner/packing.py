@@ -3,18 +3,24 @@
 Nothing here keeps a traceback, and with it a test's arrays, alive.
 """
 
+import linecache
 import sys
 from collections.abc import Sequence
 from traceback import walk_tb
+from types import FrameType
 from typing import Any
 from warnings import WarningMessage
 
 import pytest
 
+from gpu_suite.model.failures import UNRAISABLE
+from gpu_suite.runner import compat
 from gpu_suite.runner.channel import pack, plain, unpack
+from gpu_suite.runner.messages import Account, Raised
 
 _LONGEST_MESSAGE = 4_000
 _LONGEST_DETAILS = 60_000
+_MOST_RELATIVES = 24
 _ALIKE = ("keywords", "location")
 # Fields that pytest fills with built-in types. Plugins put anything at all in the others.
 _PLAIN_FIELDS = frozenset(
@@ -56,23 +62,54 @@ def _text(error: BaseException) -> str:
         return "<its str() failed>"
 
 
-def describe_exception(error: BaseException, test_file: str) -> dict[str, Any]:
-    """`places` are the test file's lines on the way to the error, and where it was raised."""
-    frames = [(frame.f_code.co_filename, line) for frame, line in walk_tb(error.__traceback__)]
-    places = [frame for frame in frames[:-1] if frame[0] == test_file][:20] + frames[-1:]
-    chain: list[BaseException] = []
-    link: BaseException | None = error
-    while link is not None and len(chain) < 8:
-        chain.insert(0, link)
-        link = link.__cause__ or (None if link.__suppress_context__ else link.__context__)
+def _line(frame: FrameType, number: int) -> tuple[str, int]:
+    """Its text, and how many equal lines come before it in its function."""
+    code = frame.f_code
+    lines = linecache.getlines(code.co_filename)[min(code.co_firstlineno, number) - 1 : number]
+    texts = [line.strip() for line in lines] or [""]
+    return texts[-1], texts[:-1].count(texts[-1])
+
+
+def _relatives(error: BaseException) -> list[BaseException]:
+    """The error, the errors behind it, and the members of any group among them."""
+    found = [error]
+    for link in found:
+        behind = link.__cause__ or (None if link.__suppress_context__ else link.__context__)
+        members = link.exceptions if isinstance(link, BaseExceptionGroup) else ()
+        new = [each for each in (behind, *members) if each is not None]
+        found += [each for each in new if not any(each is old for old in found)]
+        del found[_MOST_RELATIVES:]
+    return found
+
+
+def describe_exception(error: BaseException, test_file: str) -> Raised:
+    frames = [(frame, line or 0) for frame, line in walk_tb(error.__traceback__)]
+    own = [place for place in frames if place[0].f_code.co_filename == test_file][-20:]
+    relatives = _relatives(error)
+    names = [type(each).__name__ for each in relatives]
+    # An assertion that quotes a GPU error is about something else.
     asserted = isinstance(error, AssertionError | pytest.fail.Exception)
-    return {
-        "type": type(error).__name__,
-        "message": _text(error),
-        "places": tuple(places),
-        # What to search for a GPU error. An assertion that quotes one is about something else.
-        "chain": [] if asserted else [_qualified(link) for link in chain],
-    }
+    raised = Raised(
+        names[0],
+        _text(error),
+        causes=tuple(sorted(set(names[1:]))),
+        chain="" if asserted else "\n".join(map(_qualified, reversed(relatives))),
+    )
+    if UNRAISABLE in names:  # where it strikes, and how many strike at once, is chance
+        causes = set(raised.causes) - {UNRAISABLE}
+        return raised._replace(name=UNRAISABLE, causes=tuple(sorted(causes)))
+    if not frames:
+        return raised
+    (last, line), (shown, shown_line) = frames[-1], (own or frames)[-1]
+    # Generated code may differ from run to run, and so may its file.
+    imported = vars(sys.modules.get(last.f_globals.get("__name__", ""), sys)) is last.f_globals
+    lines = [_line(*place) for place in own]
+    return raised._replace(
+        lines=tuple(text for text, _ in lines),
+        twins=tuple(twins for _, twins in lines),
+        raised_in=f"{last.f_code.co_name}: {_line(last, line)[0] * imported}",
+        source=f"{shown.f_code.co_filename}:{shown_line}",
+    )
 
 
 def _qualified(error: BaseException) -> str:
@@ -80,18 +117,19 @@ def _qualified(error: BaseException) -> str:
 
 
 def describe_failure(
-    reports: Sequence[pytest.TestReport], raised: dict[str, Any] | None
-) -> dict[str, Any]:
+    reports: Sequence[pytest.TestReport], raised: Raised | None, wide_error: bool = False
+) -> Account:
     failed = [report for report in reports if report.failed]
     parts = [report.longreprtext for report in failed]
     parts += [f"--- {name} ---\n{shorten(text, 10_000)}" for name, text in failed[-1].sections]
     if raised is None:  # a strict xfail that passed, or a test that another plugin ran elsewhere
         crash = getattr(failed[0].longrepr, "reprcrash", None)
-        message = shorten(crash.message if crash else parts[0], _LONGEST_MESSAGE)
-        places = ((crash.path, crash.lineno),) if crash else ()
-        raised = {"type": "", "message": message, "places": places}
-    details = shorten("\n".join(parts), _LONGEST_DETAILS)
-    return raised | {"when": failed[0].when, "details": details}
+        raised = Raised("", shorten(crash.message if crash else parts[0], _LONGEST_MESSAGE))
+        if crash:
+            line = linecache.getline(crash.path, crash.lineno).strip()
+            raised = raised._replace(raised_in=line, source=f"{crash.path}:{crash.lineno}")
+    shared = wide_error and [report.when for report in failed] == ["teardown"]
+    return Account(raised, str(failed[0].when), shorten("\n".join(parts), _LONGEST_DETAILS), shared)
 
 
 def describe_warning(warning: WarningMessage) -> tuple[Any, ...]:
@@ -137,7 +175,5 @@ def unpack_reports(
 def _report(config: pytest.Config, fields: dict[str, Any]) -> pytest.TestReport:
     restore = config.hook.pytest_report_from_serializable
     report: pytest.TestReport = restore(config=config, data=fields)
-    if subtest := fields.get("_subtest.context"):
-        # Its values are already text, and pytest has just quoted them a second time.
-        vars(report)["context"].kwargs.update(subtest["kwargs"])
+    compat.mend_subtest(report, fields)
     return report

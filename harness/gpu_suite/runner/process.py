@@ -3,7 +3,6 @@
 import itertools
 import os
 import shutil
-import signal
 import subprocess
 import sys
 import tempfile
@@ -11,13 +10,17 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
-from typing import Any
+from typing import TypeVar
 
-from gpu_suite.runner import guardian, interpreters
-from gpu_suite.runner.channel import Channel, Closed, Connection, Message, connected
-from gpu_suite.runner.model import Origin
-from gpu_suite.runner.outputs import STACK_SIGNAL, STREAMS, Outputs
+from gpu_suite.hashing import seeding
+from gpu_suite.model.trials import Origin
+from gpu_suite.runner import guardian, keeper, messages
+from gpu_suite.runner.channel import Channel, Closed, Connection, connected
+from gpu_suite.runner.interpreters import Interpreter, take_early
+from gpu_suite.runner.messages import Message
+from gpu_suite.runner.outputs import STACK_SIGNAL, STOP_SIGNAL, STREAMS, Outputs
 
+M = TypeVar("M")
 _GLANCE = 0.1  # seconds between looks at a silent worker
 
 
@@ -29,7 +32,7 @@ class Cancelled(Exception):
     """The trial is no longer wanted."""
 
 
-class Household:
+class Workspace:
     """What all workers of a run share: how they start, a folder, and the guardian."""
 
     def __init__(self, origin: Origin) -> None:
@@ -68,72 +71,86 @@ class Household:
 class Process:
     def __init__(
         self,
-        household: Household,
+        workspace: Workspace,
         stem: str,
-        pid: int,
+        interpreter: Interpreter,
         connection: Connection,
-        poll: Callable[[], int | None],
         template: "Process | None" = None,
+        pid: int | None = None,
     ) -> None:
-        self.pid = pid
+        """`interpreter` is its own, or the one from which its `template` descends."""
         self.outputs = Outputs(stem)
         self.channel = Channel(connection.detach(), read_ahead=True)
         self.template = template
         self.children = 0
         self.status: int | None = None
-        self._household = household
-        self._poll = poll
-        self._gone = False
-        self._family: Sequence[Any] = ()  # when it was interrupted, and could not see to them
+        self._workspace = workspace
+        self._interpreter = interpreter
+        self._pid = pid
+        self._guarded = pid or interpreter.popen.pid
+        self._born = keeper.now() if template else 0
+        self._gone = self._ended = False
         self._lock = threading.RLock()  # a template answers one thread at a time
-        household.guard(pid, True)
+        workspace.guard(self._guarded, True)
+
+    @property
+    def pid(self) -> int:
+        return self._pid or self._interpreter.pid
+
+    @property
+    def forked(self) -> bool:
+        return self._pid is not None
 
     @classmethod
     def spawn(
         cls,
-        household: Household,
-        stdin: bool = False,
-        environ: Mapping[str, str] | None = None,
+        workspace: Workspace,
+        stem: str,
+        stdin: bool,
+        seeded: bool,
+        environ: Mapping[str, str],
         prefix: Sequence[str] = (),
-        stem: str | None = None,
     ) -> "Process":
-        origin, stem = household.origin, stem or household.new_stem()
-        started = interpreters.take_early() if stdin and not environ and not prefix else None
+        """`seeded`: with the run's hash seed."""
+        origin = workspace.origin
+        early = take_early() if stdin and seeded and not environ and not prefix else None
         with open(Outputs(stem).path("err"), "ab") as log:
-            variables = {**origin.environ, **(environ or {})}
-            popen, ours = started or interpreters.start(
+            variables = seeding(origin.hash_seed if seeded else None, {**origin.environ, **environ})
+            interpreter = early or Interpreter(
                 origin.directory, variables, origin.sys_path, stdin, log, prefix
             )
-        process = cls(household, stem, popen.pid, ours, popen.poll)
-        start = {key: getattr(origin, key) for key in ("args", "argv", "plugins", "basetemp")}
-        choices = {"options": {**origin.options}, "roots": {**origin.roots}, "main": origin.main}
-        process.tell("start", start | {"stem": stem, **choices})
+        process = cls(workspace, stem, interpreter, interpreter.connection)
+        how = origin.args, origin.argv, origin.plugins, origin.basetemp
+        process.tell(messages.Start(stem, *how, {**origin.options}, {**origin.roots}, origin.main))
         return process
 
-    def tell(self, command: str, argument: Any) -> None:
+    def tell(self, command: Message) -> None:
         with suppress(Closed), self._lock:  # a dead worker is found out at the next receive
-            self.channel.send(command, argument)
+            self.channel.send(command)
 
-    def ask(self, command: str, argument: Any, patience: float, also: int | None = None) -> Any:
+    def ask(self, command: Message, answer: type[M], patience: float, also: int | None = None) -> M:
         with self._lock:
-            self.channel.send(command, argument)
+            self.channel.send(command)
             if also is not None:
                 self.channel.send_descriptor(also)
             try:
-                return self.channel.receive(patience)[1]
+                return expected(answer, self.channel.receive(patience))
             except TimeoutError:
                 guardian.kill_group(self.pid)  # a late answer would be taken for the next one's
                 raise Closed from None
 
     def fork(self) -> "Process":
-        stem = self._household.new_stem()
+        stem = self._workspace.new_stem()
         ours, theirs = connected()
         with closing(ours), closing(theirs), self._lock:
-            pid = self.ask("fork", stem, 60, also=theirs.fileno())
+            pid = self.ask(messages.Fork(stem), messages.Forked, 60, also=theirs.fileno()).pid
             self.children += 1
-            return Process(
-                self._household, stem, pid, ours, lambda: self.ask("poll", pid, 60), self
-            )
+            return Process(self._workspace, stem, self._interpreter, ours, self, pid)
+
+    def _poll(self) -> int | None:
+        if self.template is None:
+            return self._interpreter.poll()
+        return self.template.ask(messages.Poll(self.pid), messages.Status, 60).code
 
     def gone(self) -> bool:
         if not self._gone:
@@ -193,15 +210,25 @@ class Process:
             parts += [self.outputs.tail(stream, start), self.outputs.tail(f"captured-{stream}")]
         return "\n".join(part.rstrip() for part in parts if part.strip())
 
-    def interrupt(self) -> None:
-        """As Ctrl-C would, so that fixtures get torn down."""
-        if sys.platform != "win32" and not self.gone():
-            self._family = guardian.family_of(self.pid)
-            with suppress(OSError):
-                os.killpg(self.pid, signal.SIGINT)
+    def ask_to_stop(self, seconds: float) -> bool:
+        """Whether it has heard. One that is stuck in C code does not."""
+        if STOP_SIGNAL is None or self.gone():
+            return self._gone
+        with suppress(OSError):
+            os.kill(self.pid, STOP_SIGNAL)
+        deadline = time.monotonic() + seconds
+        while not (heard := self.outputs.read("stopping") or self.gone()):
+            if time.monotonic() > deadline:
+                break
+            time.sleep(0.01)
+        return bool(heard)
 
-    def end(self, grace: float) -> None:
-        """Give it `grace` seconds, then kill it. Either way its tests' children end here."""
+    def end(self, grace: float, orderly: bool = False) -> None:
+        """Give it `grace` seconds, then kill it. Its process group ends with it, and unless all
+        went `orderly`, so does whatever else it started."""
+        if self._ended:
+            return
+        self._ended = True
         if grace and not self._gone:  # asking whether it has ended costs more than hearing it
             with suppress(Closed, TimeoutError), self._lock:
                 self.channel.receive(_GLANCE)
@@ -209,20 +236,29 @@ class Process:
             guardian.kill_tree(self.pid)
             self.wait(30)  # the card's memory is only free once it is gone
         guardian.kill_group(self.pid)
-        guardian.kill_each(self._family)
-        self._household.guard(self.pid, False)
+        interpreter = self._interpreter
+        if interpreter.kept and not (orderly and self.status is not None and self.status >= 0):
+            keeper.end_orphans(interpreter.popen.pid, interpreter.pid, self._born)
+        self._workspace.guard(self._guarded, False)
         with self._lock:
             self.channel.close()
-        if (template := self.template) is not None:
-            self.template = None
+        if (template := self.template) is None:
+            interpreter.close()
+        else:
             with template._lock:
                 template.children -= 1
 
     def dismiss(self, grace: float) -> None:
         """End one that waits for a command."""
-        self.tell("exit", None)
-        self.end(grace)
+        self.tell(messages.Exit())
+        self.end(grace, orderly=True)
         self.outputs.clear()
+
+
+def expected(kind: type[M], message: Message) -> M:
+    if not isinstance(message, kind):
+        raise Closed  # it is saying goodbye
+    return message
 
 
 def _running(pid: int) -> bool:

@@ -11,7 +11,7 @@ import queue
 import sys
 import tempfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from importlib.metadata import version
@@ -21,10 +21,13 @@ import execnet
 
 from gpu_suite.device.inventory import Card, Inventory, unusable_reason
 from gpu_suite.errors import BadInput
-from gpu_suite.runner import model
-from gpu_suite.runner.model import Execution, Origin, Ref, Trial, TrialResult, WorkerError
-from gpu_suite.runner.runner import Listener, Runner
-from gpu_suite.runner.witness import Sighting
+from gpu_suite.model.executions import Ending, Execution, Halt, Problem, TrialResult, WorkerError
+from gpu_suite.model.failures import Failure, Signature
+from gpu_suite.model.steps import Ref
+from gpu_suite.model.trials import Conditions, Origin, Trial, Watching
+from gpu_suite.runner.following import Listener
+from gpu_suite.runner.runner import Runner
+from gpu_suite.runner.sightings import Command, Seen, Sighting
 
 _DISTRIBUTION = "pytest-gpu-suite"
 _BOOT = f"""
@@ -39,8 +42,8 @@ if channel.receive():
 """
 _GLANCE = 0.1
 _RECORDS: tuple[type, ...] = (
-    *(Card, Inventory, Sighting, Origin, Ref, Trial, TrialResult, Execution),
-    *(model.Library, model.Failure, model.Halt),
+    *(Card, Inventory, Command, Seen, Sighting, Origin, Ref, Trial, Watching, Conditions),
+    *(TrialResult, Execution, Failure, Signature, Halt, Ending, Problem),
 )
 _SENDING = threading.Lock()  # gateways behind one proxy write to the same stream
 
@@ -116,10 +119,8 @@ class Gateway:
             assert listener is not None
             if kind == "more":
                 _send(self._channel, "tests", *listener.more())
-            elif kind == "executed":
-                listener.executed(*content)
             else:
-                listener.printed(*content)
+                getattr(listener, kind)(*content)
 
     def lacking(self, paths: Sequence[str]) -> list[str]:
         """Those of the paths that do not exist there."""
@@ -139,11 +140,11 @@ class Gateway:
     def allow(self, seconds: float | None) -> None:
         self._call("allow", seconds)
 
-    def expect(self, trial: Trial, count: int) -> None:
-        self._call("expect", trial, count)
+    def expect(self, trial: Trial, count: int, begin: bool) -> None:
+        self._call("expect", trial, count, begin)
 
-    def send_ahead(self, trial: Trial) -> None:
-        self._call("send_ahead", trial)
+    def forget(self) -> bool:
+        return cast(bool, self._call("forget"))
 
     def new_folder(self) -> str:
         return cast(str, self._call("new_folder"))
@@ -156,10 +157,8 @@ class Gateway:
         result.executions = heard.executions
         return result
 
-    def replay(
-        self, as_module: bool, args: Sequence[str], seconds: float, cancel: threading.Event
-    ) -> list[Sighting]:
-        return cast(list[Sighting], self._call("replay", as_module, args, seconds, cancel=cancel))
+    def try_command(self, command: Command, seconds: float, cancel: threading.Event) -> Seen:
+        return cast(Seen, self._call("try_command", command, seconds, cancel=cancel))
 
     def rest(self) -> None:
         self._call("rest")
@@ -175,7 +174,7 @@ class _Keeping:
     def __init__(self, listener: Listener) -> None:
         self.executions: list[Execution] = []
         self._listener = listener
-        self.printed, self.more = listener.printed, listener.more
+        self.printed, self.learned, self.more = listener.printed, listener.learned, listener.more
 
     def executed(self, execution: Execution) -> None:
         self.executions.append(execution)
@@ -237,9 +236,12 @@ class _FarSide:
         assert self._runner is not None
         return replace(self._runner.run(trial, self, self._cancel, open_ended), executions=[])
 
-    def _replay(self, as_module: bool, args: Sequence[str], seconds: float) -> list[Sighting]:
+    def _try_command(self, command: Command, seconds: float) -> Seen:
         assert self._runner is not None
-        return self._runner.replay(as_module, args, seconds, self._cancel)
+        return self._runner.try_command(command, seconds, self._cancel)
+
+    def learned(self, secrets: Mapping[str, str]) -> None:
+        self._tell("learned", secrets)
 
     def executed(self, execution: Execution) -> None:
         self._tell("executed", execution)

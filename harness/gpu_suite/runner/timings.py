@@ -5,13 +5,15 @@ from typing import Any
 
 import pytest
 
+from gpu_suite.runner import compat
+
 _FIELD = "gpu_suite_timings"
 _NAMES = ("name", "fullname", "group", "param", "params", "extra_info", "has_error")
 
 
 def attach(config: pytest.Config, report: pytest.TestReport) -> None:
     """In a worker: move the last test's benchmarks onto one of its reports."""
-    session: Any = getattr(config, "_benchmarksession", None)
+    session = compat.benchmark_session(config)
     if session is not None and session.benchmarks:
         setattr(report, _FIELD, list(map(_described, session.benchmarks)))
         session.benchmarks.clear()
@@ -38,4 +40,4 @@ def deliver(config: pytest.Config, report: pytest.TestReport) -> None:
         make: Any = Metadata
         benchmark = make(SimpleNamespace(**names, cprofile_stats=stats), iterations, options)
         benchmark.stats.data += samples
-        vars(config)["_benchmarksession"].benchmarks.append(benchmark)
+        compat.benchmark_session(config).benchmarks.append(benchmark)

@@ -1,53 +1,63 @@
 """A worker: a real pytest that stops at three points and does what the main process says.
 
-    loaded      plugins are in, no conftest is            preload, fork, configure
-    configured  conftests are in, the session has begun   fork, collect
+    loaded      plugins are in, no conftest is            fork, configure
+    configured  conftests are in, the session has begun   fork, preload, collect
     collected   the files are imported                    fork, run
 
-One that is asked to fork is a template. Its child carries on from the same point.
+On the way to either of the last two it can also pause at an import. One that is asked to fork is a
+template. Its child carries on from the same point.
 """
 
 import atexit
 import gc
 import os
 import sys
-from collections.abc import Generator, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+import threading
+import time
+from collections.abc import Generator
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from importlib.machinery import ModuleSpec
 from os import _exit
 from signal import SIGINT, signal
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import pytest
 
-from gpu_suite.device import context
+from gpu_suite import hashing
+from gpu_suite.device import context, problems
 from gpu_suite.gating import CARDS, WORKER
-from gpu_suite.runner import forking, junit, libraries, muting
+from gpu_suite.runner import compat, forking, junit, messages, muting, preloading
 from gpu_suite.runner.channel import Channel, Closed, plain
 from gpu_suite.runner.executor import Executor
 from gpu_suite.runner.instruments import Instruments
 from gpu_suite.runner.matching import Finder, relative
 from gpu_suite.runner.outputs import Outputs
 
+M = TypeVar("M")
+_THREAD_SECONDS = 5
+
 
 class Worker:
-    def __init__(self, channel: Channel, start: dict[str, Any]) -> None:
+    def __init__(self, channel: Channel, start: messages.Start) -> None:
         self.__name__ = WORKER
         self._channel = channel
         self._start = start
         self._directory = os.getcwd()
-        self._outputs = Outputs(start["stem"])
+        self._outputs = Outputs(start.stem)
         self._safety: forking.Safety | None = None
+        self._checkpoints: preloading.Checkpoints | None = None
         self._forking = False
+        self._in_session = False
         self._owns_session = True
-        self._setup: dict[str, Any] = {}
+        self._ends_for_real = False
+        self._setup: messages.Configure | None = None
+        self._options: dict[str, Any] = {}
         self._xml_path: str | None = None
         self._collected: list[pytest.Item] = []
         self._collect_errors: dict[str, str] = {}
+        self._cleanup = ExitStack()
+        self._config: pytest.Config
         self._instruments: Instruments
-        self._executor: Executor
-        self.config: pytest.Config | None = None
-        self.cleanup = ExitStack()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._leave_channel)
 
@@ -56,82 +66,119 @@ class Worker:
         if not self._forking:
             self._channel.become(os.open(os.devnull, os.O_RDWR))
 
-    def _serve(self, config: pytest.Config, until: str) -> Any:
-        """Obey commands until the one that moves on, and return its argument."""
+    def _serve(self, until: type[M]) -> M:
+        """Obey commands until the one that moves on."""
         while True:
             try:
-                command, argument = self._channel.receive()
+                command = self._channel.receive()
             except Closed:
-                command, argument = "exit", None
-            if command == until:
-                return argument
-            if command == "preload":
-                libraries.preload(argument)
-                context.preload()
-            elif command == "check":
-                safety = self._safety or forking.Safety()
-                folder = os.path.realpath(os.path.dirname(self._outputs.stem))
-                objection = safety.objection(config, folder, self._channel.fileno())
-                self._channel.send("objection", objection)
-            elif command == "fork":
-                self._fork(config, argument, early=until == "configure")
-            elif command == "poll":
-                pid, status = os.waitpid(argument, os.WNOHANG)
-                self._channel.send("status", os.waitstatus_to_exitcode(status) if pid else None)
-            elif until == "configure":
-                _exit(0)
-            else:
-                self._leave(config)
+                command = messages.Exit()
+            if isinstance(command, until):
+                return command
+            match command:
+                case messages.Preload():
+                    self._preload(command)
+                case messages.Check():
+                    context.preload()
+                    last_safe = self._checkpoints.last_safe if self._checkpoints else None
+                    self._channel.send(messages.Checked(self._objection(), last_safe))
+                case messages.Fork(stem):
+                    self._fork(stem)
+                case messages.Poll(pid):
+                    pid, status = os.waitpid(pid, os.WNOHANG)
+                    code = os.waitstatus_to_exitcode(status) if pid else None
+                    self._channel.send(messages.Status(code))
+                case _ if self._in_session and until is not messages.Resume:
+                    self._leave(0)
+                case _:
+                    _exit(0)
 
-    def _fork(self, config: pytest.Config, stem: str, early: bool) -> None:
+    def _preload(self, command: messages.Preload) -> None:
+        try:
+            self._channel.send(preloading.preload(self._config, command))
+        except (
+            Exception,
+            pytest.skip.Exception,
+        ):  # the file itself will meet it, in another worker
+            self._leave(0)
+
+    def _objection(self) -> str | None:
+        config, folder = self._config, os.path.realpath(os.path.dirname(self._outputs.stem))
+        self._outputs.adopt(config)
+        official = self._in_session and self._setup is not None and self._setup.official
+        if official and forking.project_implements(
+            config, "pytest_sessionfinish", "pytest_unconfigure"
+        ):
+            return "each child would end the session that they all share"
+        return (self._safety or forking.Safety()).objection(config, folder, self._channel.fileno())
+
+    def _importing(self, pause_at: str | None) -> AbstractContextManager[None]:
+        if self._safety is None:
+            return nullcontext()
+        self._checkpoints = preloading.Checkpoints(
+            lambda: self._objection() is None, pause_at, self._pause
+        )
+        return self._checkpoints
+
+    def _pause(self) -> None:
+        self._channel.send(messages.Paused())
+        self._serve(messages.Resume)
+
+    def _fork(self, stem: str) -> None:
         descriptor = self._channel.receive_descriptor()
+        own_end = not self._in_session or (self._setup is not None and self._setup.official)
         self._forking = True
-        pid = forking.fork()
+        pid = forking.fork(exit_handlers=own_end)
         self._forking = False
         if pid:
             os.close(descriptor)
-            self._channel.send("forked", pid)
+            self._channel.send(messages.Forked(pid))
             return
         self._channel.become(descriptor)
-        self._outputs = Outputs(stem)
-        self._outputs.adopt(config)
-        if early:
+        self._outputs.move_to(stem)
+        self._outputs.adopt(self._config)
+        self._owns_session = own_end
+        if self._setup is None:
             forking.reseed()
-        else:
-            self._owns_session = False
-            self._own_basetemp(config)
+        elif base := self._basetemp():
+            self._options["basetemp"] = base
+            compat.move_basetemp(self._config, base)
 
     def _basetemp(self) -> str | None:
         """Each process wipes its base on first use, so each gets its own."""
-        parent = self._start["basetemp"]
+        parent = self._start.basetemp
         return parent and os.path.join(parent, os.path.basename(self._outputs.stem))
 
-    def _own_basetemp(self, config: pytest.Config) -> None:
-        factory: Any = getattr(config, "_tmp_path_factory", None)
-        if factory is not None and (base := self._basetemp()):
-            factory._given_basetemp, factory._basetemp = config.rootpath / base, None
-
-    def _leave(self, config: pytest.Config) -> NoReturn:
-        """End the session if this process began it. A child must not undo its siblings' world."""
+    def _leave(self, status: int, unexplained: bool = False) -> NoReturn:
+        """End the session if it is this process's to end. A child must spare its siblings."""
         with suppress(ValueError):  # the main process stops every worker when one says so
             signal(SIGINT, lambda number, frame: None)
-        muting.save_coverage(config)
+        with suppress(Closed):
+            self._channel.send(messages.Leaving(0 if unexplained else status))
+        muting.save_coverage(self._config)
         if self._owns_session:
             gc.collect()
             gc.freeze()  # or pytest would go through every object five more times
-            pytest.exit("the trial is over", 0)
-        self.exit(0)
+            pytest.exit("the trial is over", status)
+        self.exit(status)
 
     def exit(self, status: int) -> NoReturn:
-        """Skip the interpreter's own shutdown, which would wait for any thread a test left."""
-        with suppress(Exception):
-            self.cleanup.close()
-        with suppress(Closed):
-            self._channel.send("bye", plain(getattr(self.config, "workeroutput", None)))
+        with problems.attempt("leaving a state"):
+            self._cleanup.close()
         # Pools stop their processes here, and multiprocessing's atexit then waits for those.
-        for stop in reversed(getattr(sys.modules.get("threading"), "_threading_atexits", [])):
+        stoppers = vars(threading).get("_threading_atexits", [])
+        while stoppers:
             with suppress(Exception):
-                stop()
+                stoppers.pop()()
+        if self._ends_for_real:
+            _give_up_on_threads()
+        with suppress(Closed):
+            for problem in problems.take():
+                self._channel.send(problem)
+            output = getattr(vars(self).get("_config"), "workeroutput", None)
+            self._channel.send(messages.Bye(int(status), plain(output)))
+        if self._ends_for_real:
+            raise SystemExit(status)
         atexit._run_exitfuncs()
         for stream in (sys.stdout, sys.stderr):
             with suppress(Exception):
@@ -140,35 +187,35 @@ class Worker:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Generator[None]:
-        self.config = early_config
+        self._config = early_config
         self._outputs.adopt(early_config)
-        self._setup = setup = self._serve(early_config, "configure")
-        if setup["forks"]:
+        self._setup = setup = self._serve(messages.Configure)
+        if setup.forks:
             self._safety = forking.Safety()
-        os.environ.update(setup["environ"])
-        early_config.stash[CARDS] = setup["cards"]
-        setup["options"] = (
-            muting.options(setup["live"], own_files=setup["own_files"])
-            | self._start["options"]
-            | {"basetemp": self._basetemp()}
-        )
+        os.environ.update(setup.environ)
+        early_config.stash[CARDS] = setup.cards
+        self._options = muting.options(setup.official, setup.own_files) | self._start.options
+        self._options["basetemp"] = self._basetemp()
         known = early_config.known_args_namespace
-        muting.override(known, setup["options"])
-        if setup["anchors"] is not None:
-            known.file_or_dir = list(setup["anchors"])
-        self._instruments = Instruments(early_config, setup, self._outputs, self.cleanup)
-        return (yield)
+        muting.override(known, self._options)
+        if setup.anchors is not None:
+            known.file_or_dir = list(setup.anchors)
+        self._instruments = Instruments(early_config, setup, self._outputs, self._cleanup)
+        with self._importing(setup.pause_at):
+            return (yield)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, object]:
+        assert self._setup is not None
         self._xml_path = config.getoption("xmlpath", None)
-        muting.override(config.option, self._setup["options"])
-        if self._setup["workerinput"] is not None:
-            vars(config).update(workerinput=self._setup["workerinput"], workeroutput={})
+        muting.override(config.option, self._options)
+        if self._setup.workerinput is not None:
+            vars(config).update(workerinput=self._setup.workerinput, workeroutput={})
         return (yield)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:
+        self._in_session = True
         muting.mute(session.config)
         if self._xml_path:
             junit.stand_in(session.config, self._xml_path)
@@ -176,20 +223,19 @@ class Worker:
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_collection(self, session: pytest.Session) -> Generator[None, object, object]:
         config = session.config
-        self._executor = Executor(session, self._channel, self._instruments)
-        config.pluginmanager.register(self._executor)
         self._outputs.adopt(config)
         self._instruments.configured()
-        self._channel.send("configured", None)
-        files = self._serve(config, "collect")
-        if files is None:
-            return (yield)
-        config.args = [os.path.normpath(os.path.join(self._directory, file)) for file in files]
-        with _only_towards(config.args):
-            try:
+        self._channel.send(messages.Configured())
+        files, pause_at = self._serve(messages.Collect)
+        with self._importing(pause_at):
+            if files is None:
                 return (yield)
-            except pytest.UsageError:  # the files hold nothing; their tests are reported missing
-                return True
+            config.args = [os.path.normpath(os.path.join(self._directory, file)) for file in files]
+            with compat.only_towards(config.args):
+                try:
+                    return (yield)
+                except pytest.UsageError:  # the files hold nothing; their tests will be missing
+                    return True
 
     def pytest_internalerror(self, excrepr: object) -> None:
         os.write(2, f"{excrepr}\n".encode(errors="backslashreplace"))  # the terminal is muted
@@ -212,39 +258,37 @@ class Worker:
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None]:
-        config = session.config
+        assert self._setup is not None
         # Deselected items stay findable: a filter may choose otherwise in a smaller collection.
-        selected = set(map(id, session.items))
-        items = session.items + [item for item in self._collected if id(item) not in selected]
-        finder = Finder(items, self._directory)
-        self._channel.send("collected", self._collect_errors, self._instruments.import_changes)
-        orders = self._serve(config, "run")
+        finder = Finder([*self._collected, *session.items], self._directory)
+        changes, official = self._instruments.import_changes, self._setup.official
+        executor = Executor(session, self._channel, self._instruments, self._outputs, official)
+        session.config.pluginmanager.register(executor)
+        self._channel.send(messages.Collected(self._collect_errors, changes))
+        run = self._serve(messages.Run)
+        self._ends_for_real = official
         self._outputs.catch_stacks()
         try:
-            self._executor.run(finder, orders, self._outputs)
+            status = executor.run(finder, run)
         except Closed:
             _exit(1)
-        self._leave(config)
+        if not self._owns_session:
+            with suppress(Exception):  # after an early end, wide fixtures are still up
+                compat.tear_down(session)
+        self._leave(status, executor.unexplained)
         yield
 
 
-@contextmanager
-def _only_towards(files: list[str]) -> Iterator[None]:
-    """Hide the files' siblings: pytest makes a node for each, even when given one file."""
-    wanted = set()
-    for path in files:
-        while path not in wanted:
-            wanted.add(path)
-            path = os.path.dirname(path)
-
-    def narrowed(scandir: Any) -> Any:
-        return lambda *args: [entry for entry in scandir(*args) if entry.path in wanted]
-
-    with pytest.MonkeyPatch.context() as patch:
-        for module in map(sys.modules.get, ("_pytest.main", "_pytest.python")):
-            if module is not None and hasattr(module, "scandir"):
-                patch.setattr(module, "scandir", narrowed(module.scandir))
-        yield
+def _give_up_on_threads() -> None:
+    """The interpreter would wait for ever for a thread that a test has left."""
+    deadline = time.monotonic() + _THREAD_SECONDS
+    for thread in threading.enumerate():
+        if not thread.daemon and thread is not threading.current_thread():
+            thread.join(max(0, deadline - time.monotonic()))
+            if thread.is_alive():
+                reason = f"it was still running {_THREAD_SECONDS} s after the last test"
+                problems.tell("the end of a thread", f"{reason}; plain pytest would wait for it")
+                vars(threading)["_shutdown"] = lambda: None
 
 
 def _pose_as(file: str | None, module: str | None) -> None:
@@ -257,17 +301,18 @@ def _pose_as(file: str | None, module: str | None) -> None:
 def main(descriptor: int) -> NoReturn:
     if sys.platform != "win32":
         os.set_inheritable(descriptor, False)
+    hashing.take_seed()
     channel = Channel(descriptor)
     try:
-        _, start = channel.receive()
+        start = messages.Start(*channel.receive())
     except Closed:
         _exit(0)
-    with open(Outputs(start["stem"]).path("err"), "ab") as log:  # an early start had no log yet
+    with open(Outputs(start.stem).path("err"), "ab") as log:  # an early start had no log yet
         os.dup2(log.fileno(), 1)
         os.dup2(log.fileno(), 2)
-    sys.argv[:] = start["argv"]
-    _pose_as(*start["main"])
+    sys.argv[:] = start.argv
+    _pose_as(*start.main)
     worker = Worker(channel, start)
     # Or a file that the run has made since, as for `--html report.html`, would move the rootdir.
-    roots = [f"{option}={path}" for option, path in start["roots"].items() if os.path.exists(path)]
-    worker.exit(pytest.main([*roots, *start["args"]], plugins=[*start["plugins"], worker]))
+    roots = [f"{option}={path}" for option, path in start.roots.items() if os.path.exists(path)]
+    worker.exit(pytest.main([*roots, *start.args], plugins=[*start.plugins, worker]))

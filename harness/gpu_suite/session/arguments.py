@@ -4,10 +4,11 @@ import os
 import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pytest
 
+from gpu_suite.runner import compat
 from gpu_suite.runner.matching import relative
 
 # Options, by `dest`, that choose tests, stop early or spread the run. They would spoil a replay.
@@ -34,12 +35,6 @@ class Argument(NamedTuple):
     words: tuple[str, ...]
 
 
-def _actions(config: pytest.Config) -> dict[str, Any]:
-    parser: Any = config._parser
-    argparser = getattr(parser, "optparser", None) or parser._getparser()
-    return dict(argparser._option_string_actions)
-
-
 def _expanded(words: Sequence[str], directory: str) -> Iterator[str]:
     for word in words:
         try:
@@ -54,7 +49,7 @@ def _expanded(words: Sequence[str], directory: str) -> Iterator[str]:
 
 
 def parse(config: pytest.Config, given: Sequence[str]) -> list[Argument]:
-    actions = _actions(config)
+    actions = compat.option_actions(config)
     words = list(_expanded(given, str(config.invocation_params.dir)))[::-1]
     arguments: list[Argument] = []
     while words:

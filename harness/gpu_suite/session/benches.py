@@ -1,177 +1,235 @@
-"""Answers an inquiry's questions with real trials."""
+"""Answers an inquiry's questions with real trials. The lab adds each to the evidence."""
 
-from collections import Counter
+import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import PurePath
-from typing import Any
+from typing import Literal
 
-from gpu_suite.diagnosis import statistics, suspects
-from gpu_suite.diagnosis.inquiry import ALONE, Count
+from gpu_suite.diagnosis import suspects
+from gpu_suite.diagnosis.evidence import Command, Observation, Purpose, Series
 from gpu_suite.diagnosis.search import Steps
-from gpu_suite.runner.model import Execution, Failure, TrialResult
-from gpu_suite.session.lab import Job, Lab
-from gpu_suite.session.seats import Seat
-from gpu_suite.session.states import Upset
-from gpu_suite.session.suite import Stretch, Test, Turn
+from gpu_suite.diagnosis.wording import listed
+from gpu_suite.lab.jobs import Job, memory_needed
+from gpu_suite.lab.lab import cores
+from gpu_suite.lab.slots import Slot
+from gpu_suite.lab.suite import Test, Turn, WorkerLog
+from gpu_suite.model.executions import Execution, TrialResult
+from gpu_suite.model.failures import Failure, Sign
+from gpu_suite.model.steps import Import, Step, Under
+from gpu_suite.session.commands import Commands
+from gpu_suite.session.context import Context
+from gpu_suite.session.sharing import Sharing
+from gpu_suite.session.states import StateFailure
 
-_HANG_SECONDS = 2.0  # on top of five times what the test takes when it does not hang
+Start = Literal["fork", "plain", "fresh"]
+
 _MOST_NAMED = 100  # files; pytest finds more than these faster by itself
-_RECRUITING_TRIES = 8  # for a cause that works only some of the time
+# Their findings do not depend on timing, nor on what else is on the card.
+_SOCIABLE_STATES = frozenset(
+    {"dirty-memory", "guard-bands", "debug-build", "cold-start", "gc-storm"}
+)
+_MOST_WAITING = 6  # interpreters started ahead of quiet trials
+# In a failure or its source: signs that other processes could cause it, or cure it.
+_TOUCHY = re.compile(
+    r"\b(time\.\w+\(|perf_counter|monotonic|elapsed|[Tt]imeout|timed out|[Ee]rrno|OSError"
+    r"|Address already|locked|os\.path\.exists|\.exists\(\))"
+)
 
 
-def hang_limit(seconds: float) -> float:
-    return round(_HANG_SECONDS + 5 * seconds, 1)
-
-
-def replay_limit(lab: Lab, test: Test) -> float | None:
-    """Each replay of a hang lasts as long as its limit, so that has to be short."""
-    turn, alone = test.failing_turn, test.alone
-    failure = turn.execution.failure if turn else alone.failure if alone else None
-    healthy = [run.row.get("seconds") or 0 for run in test.executions if run.failure is None]
-    if failure is None or failure.error["kind"] != "timeout" or not healthy:
-        return lab.limit_for(test)
-    limit = hang_limit(max(healthy))
-    return min(limit, lab.settings.timeout or limit)
-
-
-def trace_of(execution: Execution) -> suspects.Trace:
-    row = execution.row
-    retained = (row.get("gpu_retained_bytes") or 0) + (row.get("gpu_local_bytes") or 0) * any(
-        "stack" in change["what"] for change in execution.changes
-    )
-    return suspects.Trace(execution.changes, max(retained or execution.host_grown, 0))
-
-
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Subject:
     """A test whose outcome in the sequence differed from its outcome alone."""
 
     turn: Turn
-    failure: Failure
+    shown: Execution  # its failure: in the sequence, or for a brittle test alone
     brittle: bool
-    after: Count = field(default_factory=Count)  # in confirmations that it shared with another
-    alone: Count = field(default_factory=Count)
 
     @property
     def test(self) -> Test:
         return self.turn.test
 
-    def squeezed(self, seats: Sequence[Seat]) -> bool:
-        """Whether it ran out of memory on a card that other xdist workers were using."""
-        kind, seat = self.failure.error["kind"], self.turn.stretch.seat
-        return not self.brittle and kind == "out-of-memory" and seat.has_neighbour(seats)
+    @property
+    def failure(self) -> Failure:
+        assert self.shown.failure is not None
+        return self.shown.failure
 
     def saw_last(self, positions: Sequence[int]) -> bool:
         """Whether the probes saw what these earlier turns changed last until this one."""
-        return suspects.lasted([trace_of(turn.execution) for turn in self.turn.earlier], positions)
-
-    def shows(self, execution: Execution | None, steps: Steps) -> bool:
-        if execution is None or not execution.ran or execution.outcome == "skipped":
-            return False
-        if self.brittle:
-            return not execution.failed
-        # After other tests only the same failure counts. Alone, any failure spoils the premise.
-        same = execution.failure and execution.failure.signature == self.failure.signature
-        return execution.failed and (bool(same) or steps == ALONE)
+        traces = [suspects.trace_of(turn.execution) for turn in self.turn.earlier]
+        return suspects.lasted(traces, positions)
 
 
-def execution_of(result: TrialResult, job: Job, test: Test) -> Execution | None:
-    """None if the worker was lost before it got there."""
-    index = len(job.tests) - 1 - job.tests[::-1].index(test)
-    return result.executions[index] if index < len(result.executions) else None
+def bears_company(failure: Failure) -> bool:
+    """Whether its replays may run side by side."""
+    return failure.kind not in ("out-of-memory", "timeout") and not _TOUCHY.search(failure.details)
 
 
-class _Bench:
-    def __init__(self, lab: Lab, deadline: float | None, width: int) -> None:
-        self._lab = lab
-        self._deadline = deadline
-        self._width = width
+class Bench:
+    """One test's failure, and the steps that may explain it."""
 
-    def job(self, steps: Steps, **fields: Any) -> Job:
+    def __init__(
+        self,
+        context: Context,
+        commands: Commands,
+        test: Test,
+        shown: Execution,
+        slot: Slot,
+        deadline: float | None,
+    ) -> None:
+        assert shown.failure is not None
+        self.context, self.test, self.failure, self.slot = context, test, shown.failure, slot
+        self.deadline = deadline
+        self.brittle = False
+        self.companions: list[Test] = []  # they share the series
+        # All of an xdist worker's trials go by its name.
+        self.width = context.lab.width if slot.lane is None and bears_company(self.failure) else 1
+        self._commands = commands
+        self._shown = shown
+        self._lab = context.lab
+        self._series: Series | None = None
+
+    def named(self, steps: Steps) -> tuple[Step, ...]:
         raise NotImplementedError
 
-    def _shows(self, steps: Steps, job: Job, result: TrialResult) -> bool:
+    def job(self, steps: Steps, purpose: Purpose, start: Start, then: Sequence[Test] = ()) -> Job:
+        """`then` run last, in place of the test."""
         raise NotImplementedError
+
+    def _recruit(self, cause: Steps, certain: bool) -> list[Test]:
+        return []
 
     def lift_deadline(self) -> None:
-        self._deadline = None
+        self.deadline = None
 
-    def explore(self, sets: Sequence[Steps], fresh: bool = False) -> list[bool]:
-        jobs = [self.job(steps, start=_start(fresh)) for steps in sets]
-        results = self._lab.results("diagnosis", jobs, self._width, self._deadline)
-        return list(map(self._shows, sets, jobs, results))
+    def results(self, jobs: Sequence[Job]) -> list[TrialResult]:
+        return self._lab.results(jobs, self.width, self.deadline, quiet=self.width == 1)
 
-    def replay(self, sets: Sequence[Steps], confirming: bool = False) -> Iterator[bool]:
-        for number, steps in enumerate(sets):
-            job = self.job(steps, start="fresh")
-            yield self._shows(steps, job, self._quietly(job, len(sets) - number))
+    def _sign(self, job: Job, result: TrialResult) -> Sign:
+        execution = job.execution_of(self.test, result)
+        return Sign.NOT_RUN if execution is None else execution.sign(self.failure)
 
     def _quietly(self, job: Job, to_come: int) -> TrialResult:
-        self._lab.expect(job, to_come)
-        return self._lab.results("diagnosis", [job], 1, self._deadline)[0]
+        self._lab.expect(job, min(to_come, _MOST_WAITING, max(2, cores())))
+        return self._lab.results([job], deadline=self.deadline, quiet=True)[0]
+
+    def explore(self, sets: Sequence[Steps], fresh: bool = False) -> list[Sign]:
+        jobs = [self.job(steps, Purpose.EXPLORE, "fresh" if fresh else "fork") for steps in sets]
+        return list(map(self._sign, jobs, self.results(jobs)))
+
+    def replay(self, steps: Steps, times: int) -> Iterator[Sign]:
+        for to_come in range(times, 0, -1):
+            job = self.job(steps, Purpose.REPLAY, "fresh")
+            yield self._sign(job, self._quietly(job, to_come))
+
+    def series(self, arms: Sequence[Steps], minimal: bool, together: bool) -> Iterator[Sign]:
+        cause, policy = max(arms, key=len), self.context.policy
+        if minimal and not isinstance(self.named(cause)[0], Under):
+            probable = listed(self.named(cause), self.context.name)
+            role = "probably needs" if self.brittle else "is probably broken by"
+            self._lab.say(f"{self.test.nodeid} {role} {probable} (not confirmed yet)")
+        self.companions = self._recruit(cause, len(arms) == 2 * policy.pairs_for()) * minimal
+        self._series = series = Series(self.named(cause), len(arms), minimal)
+        then = [self.test, *self.companions]
+        jobs = [
+            replace(self.job(arm, Purpose.CONFIRM, "fresh", then), series=series) for arm in arms
+        ]
+        if not together:
+            for done, job in enumerate(jobs):
+                yield self._sign(job, self._quietly(job, len(jobs) - done))
+            return
+        # A small first batch acquits most innocents. After it, no core waits for another.
+        size = max(self.width, 2 * policy.pairs_for())
+        first = self.width if self.width < size / 2 else size
+        for batch in (
+            jobs[:first],
+            *(jobs[at : at + size] for at in range(first, len(jobs), size)),
+        ):
+            yield from map(self._sign, batch, self.results(batch))
+
+    def demonstrate(self, steps: Steps, tries: int) -> bool:
+        """The check of the command that reproduces it serves as the quiet replay, if it can."""
+        cause = self.named(steps)
+        seen = self.check_command(cause)
+        if self.brittle or (seen and not self.companions):
+            return True  # a brittle test has failed in a quiet process before the search began
+        for _ in range(tries):
+            job = self.job(steps, Purpose.REPLAY, "fresh", [self.test, *self.companions])
+            job = replace(job, series=self._series)
+            if self._sign(job, self._quietly(job, 1)) is Sign.SAME_FAILURE:
+                return True
+        return seen
+
+    def check_command(self, cause: tuple[Step, ...]) -> bool:
+        """Once for each cause. True if the test has now failed in it as it did before."""
+        if any(command.steps == cause for command in self.test.evidence.all(Command)):
+            return False
+        seen = self._commands.check(self.test, self.failure, cause, self.slot, self.brittle)
+        if seen and not self.brittle:
+            self.test.evidence.add(Observation(Purpose.REPLAY, cause, False, self._shown))
+        return seen
 
 
-class StateBench(_Bench):
+class StateBench(Bench):
     """Its one step is the state."""
 
-    def __init__(self, lab: Lab, deadline: float | None, upset: Upset) -> None:
-        super().__init__(lab, deadline, 1)
-        self._upset = upset
-        self.shown: Execution | None = None  # its last failure alone
+    def __init__(
+        self, context: Context, commands: Commands, found: StateFailure, deadline: float | None
+    ) -> None:
+        super().__init__(context, commands, found.test, found.execution, found.slot, deadline)
+        self._applied = found.applied
+        if found.applied.state.name not in _SOCIABLE_STATES:
+            self.width = 1
 
-    def job(self, steps: Steps, **fields: Any) -> Job:
-        test, state, seat, first = self._upset
-        if first.failure is not None and first.failure.error["kind"] == "timeout":
-            fields["limit"] = self._lab.limit_for(test)  # or eight hangs would outlast the search
-        return self._lab.job([test], (), seat, state if steps else None, exact=True, **fields)
+    def named(self, steps: Steps) -> tuple[Step, ...]:
+        return (Under(self._applied.state.name),) * len(steps)
 
-    def _shows(self, steps: Steps, job: Job, result: TrialResult) -> bool:
-        execution = execution_of(result, job, self._upset.test)
-        if execution is None or execution.failure is None or not execution.failed:
-            return False
-        first = self._upset.execution.failure
-        assert first is not None
-        if steps and execution.failure.signature != first.signature:
-            return False
-        self.shown = execution
-        return True
+    def job(self, steps: Steps, purpose: Purpose, start: Start, then: Sequence[Test] = ()) -> Job:
+        trials, state = self.context.trials, self._applied if steps else None
+        trial = trials.of([self.test], (), "plain" if state and state.state.fresh else start)
+        if self.failure.kind == "timeout":  # or eight hangs would outlast the search
+            trial = replace(trial, limit=trials.limit_for(self.test))
+        memory = memory_needed([self.test])
+        return Job(trial, [self.test], purpose, slot=self.slot, state=state, memory=memory)
 
 
-class OrderBench(_Bench):
+class OrderBench(Bench):
     """Its steps are the other files' imports, and then the tests that ran before the subject."""
 
     def __init__(
         self,
-        lab: Lab,
-        deadline: float | None,
-        width: int,
+        context: Context,
+        commands: Commands,
         subject: Subject,
         others: Sequence[Subject],
-        order_replays: dict[Stretch, list[TrialResult]],
+        orders: dict[WorkerLog, list[TrialResult]],
+        deadline: float | None,
     ) -> None:
-        super().__init__(lab, deadline, width)
-        self.subject = subject
-        self.seat: Seat = subject.turn.stretch.seat
-        own = subject.test.ref.path
-        self._conftests = [path for path in lab.files.conftests() if not lab.files.loads(own, path)]
-        paths = dict.fromkeys([*self._conftests, *lab.files.rank])
-        self.files = [path for path in paths if path != own]
+        super().__init__(
+            context, commands, subject.test, subject.shown, subject.turn.log.slot, deadline
+        )
+        self.subject, self.others, self.brittle = subject, others, subject.brittle
+        files, own = context.lab.files, subject.test.ref.path
+        self._conftests = [path for path in files.conftests() if not files.loads(own, path)]
+        self.files = [
+            path for path in dict.fromkeys([*self._conftests, *files.rank]) if path != own
+        ]
         self.turns = subject.turn.earlier
-        self.companions: list[Subject] = []
-        self._others = others
-        self._order_replays = order_replays
+        self._orders = orders.setdefault(subject.turn.log, [])
         self._orders_used = 0
-
-    def tests(self, steps: Steps) -> list[Test]:
-        return [turn.test for turn in self.turns_of(steps)]
 
     def turns_of(self, steps: Steps) -> list[Turn]:
         return [self.turns[step - len(self.files)] for step in steps if step >= len(self.files)]
 
     def imports(self, steps: Steps) -> list[str]:
         return [self.files[step] for step in steps if step < len(self.files)]
+
+    def named(self, steps: Steps) -> tuple[Step, ...]:
+        return (
+            *map(Import, self.imports(steps)),
+            *(turn.test.ref for turn in self.turns_of(steps)),
+        )
 
     @cached_property
     def implies(self) -> dict[int, int]:
@@ -189,140 +247,44 @@ class OrderBench(_Bench):
                 found[step] = conftest
         return found
 
-    def job(self, steps: Steps, then: Sequence[Test] = (), **fields: Any) -> Job:
-        tests = [*self.tests(steps), *(then or [self.subject.test])]
-        imports = self.imports(steps)
+    def job(self, steps: Steps, purpose: Purpose, start: Start, then: Sequence[Test] = ()) -> Job:
+        last, imports = then or [self.test], self.imports(steps)
+        tests = [*(turn.test for turn in self.turns_of(steps)), *last]
         whole = bool(imports) and len(imports) == len(self.files)
-        limits = {test.ref: limit for test in tests if (limit := replay_limit(self._lab, test))}
         # The whole collection may do more than import these files, and they would get the blame.
         also = None if whole and len(imports) > _MOST_NAMED else imports
-        return self._lab.job(tests, also, self.seat, limits=limits, shared=whole, **fields)
+        trial = replace(self.context.trials.again(tests, also, start), shared=whole)
+        if self.failure.signature.drifts:
+            trial = replace(trial, collect_in=last[0].ref)
+        memory = memory_needed(tests) if self.width > 1 else 0
+        return Job(trial, tests, purpose, frozenset(last), imports, slot=self.slot, memory=memory)
 
-    def _shows(self, steps: Steps, job: Job, result: TrialResult) -> bool:
-        return self.subject.shows(execution_of(result, job, self.subject.test), steps)
+    def replay(self, steps: Steps, times: int) -> Iterator[Sign]:
+        if (
+            not steps
+            or len(steps) < len(self.files) + len(self.turns)
+            or self.failure.signature.drifts
+        ):
+            return super().replay(steps, times)
+        return map(self._whole_order, range(times, 0, -1))
 
-    def replay(self, sets: Sequence[Steps], confirming: bool = False) -> Iterator[bool]:
-        everything = len(self.files) + len(self.turns)
-        if confirming:
-            certain = len(sets) == 2 * statistics.FEWEST_PAIRS
-            self._recruit(max(sets, key=len), 1 if certain else _RECRUITING_TRIES)
-        for number, steps in enumerate(sets):
-            to_come = len(sets) - number
-            if not confirming and steps and len(steps) == everything:
-                yield self._whole_order(to_come)
-                continue
-            company = self.companions if confirming else []
-            job = self.job(steps, _tests([self.subject, *company]), start="fresh")
-            result = self._quietly(job, to_come)
-            for other in company:
-                execution = execution_of(result, job, other.test)
-                if execution is not None and execution.ran:
-                    (other.after if steps else other.alone).add(other.shows(execution, steps))
-            yield self._shows(steps, job, result)
-
-    def _whole_order(self, to_come: int) -> bool:
+    def _whole_order(self, to_come: int) -> Sign:
         """A replay of the order serves every subject in it."""
-        stretch, position = self.subject.turn.stretch, self.subject.turn.position
-        replays = self._order_replays.setdefault(stretch, [])
-        if self._orders_used == len(replays):
-            near = [other.turn.position for other in self._others if other.turn.stretch is stretch]
-            tests = [turn.test for turn in stretch.turns[: max([position, *near]) + 1]]
-            limits = {test.ref: limit for test in tests if (limit := replay_limit(self._lab, test))}
-            job = self._lab.job(tests, None, self.seat, limits=limits, start="fresh")
-            replays.append(self._quietly(job, min(to_come, 2)))
-        executions = replays[self._orders_used].executions
-        self._orders_used += 1
-        return self.subject.shows(next(iter(executions[position:]), None), (0,))
+        log, position = self.subject.turn.log, self.subject.turn.position
+        while True:
+            if self._orders_used == len(self._orders):
+                near = [other.turn.position for other in self.others if other.turn.log is log]
+                tests = [turn.test for turn in log.turns[: max([position, *near]) + 1]]
+                trial = self.context.trials.again(tests, None, "fresh")
+                job = Job(trial, tests, Purpose.ORDER, slot=self.slot)
+                self._orders.append(result := self._quietly(job, min(to_come, 2)))
+                if len(result.executions) <= position:
+                    self._orders_used = len(self._orders)
+                    return Sign.NOT_RUN
+            executions = self._orders[self._orders_used].executions
+            self._orders_used += 1
+            if len(executions) > position:
+                return executions[position].sign(self.failure)
 
-    def _recruit(self, cause: Steps, tries: int) -> None:
-        """Find the other subjects with this very cause, so that they share its trials."""
-        self.companions = []
-        if self.subject.turn.execution.fatal:
-            return
-        pool = [other for other in self._others if self._could_share(other, cause)]
-        pool = self._each_showing(cause, pool, tries)
-        pool = self._reached(cause, pool, tries)
-        for weaker in self._weaker(cause):
-            pool = _without(pool, self._showing(weaker, _tests(pool), pool, tries))
-        if pool:  # together they must do what each did on its own
-            group = [self.subject, *pool]
-            agree = self._showing(cause, _tests(group), group, tries)
-            agree = _without(agree, self._showing(ALONE, _tests(group), group, 1))
-            pool = agree[1:] if self.subject in agree else []
-        for other in pool:
-            other.after, other.alone = Count(), Count()
-        self.companions = pool
-
-    def _could_share(self, other: Subject, cause: Steps) -> bool:
-        if other.brittle != self.subject.brittle or other.turn.execution.fatal:
-            return False
-        if other.test.alone is not None and other.test.alone.fatal:
-            return False
-        for turn in self.turns_of(cause):
-            if turn.stretch is not other.turn.stretch or turn.position >= other.turn.position:
-                return False
-        return not any(self._lab.files.loads(other.test.ref.path, f) for f in self.imports(cause))
-
-    def _weaker(self, cause: Steps) -> Iterator[Steps]:
-        """The cause with a step left out, or only its import left. Neither may be enough."""
-        for step in cause:
-            rest = {*cause} - {step}
-            if step in self.implies:
-                rest.add(self.implies[step])
-            if rest:
-                yield tuple(sorted(rest))
-
-    def _reached(self, cause: Steps, pool: list[Subject], tries: int) -> list[Subject]:
-        """Leave out those for which a test in between undoes the cause, or is a cause itself."""
-        positions = [turn.position for turn in self.turns_of(cause)]
-        unsure = [other for other in pool if positions and not other.saw_last(positions)]
-        if not unsure:
-            return pool
-        ends = [subject.turn.position for subject in (self.subject, *unsure)]
-        span = [turn.test for turn in self.subject.turn.stretch.turns[min(ends) : max(ends) + 1]]
-        if len(span) == len(ends):
-            return pool
-        reached = _without(unsure, self._showing(ALONE, span, unsure, 1))
-        return _without(pool, _without(unsure, self._showing(cause, span, reached, tries)))
-
-    def _showing(
-        self, steps: Steps, then: Sequence[Test], subjects: list[Subject], tries: int
-    ) -> list[Subject]:
-        """Those that show the effect in a trial that they share."""
-        missing = subjects
-        for _ in range(tries):
-            if missing:
-                job = self.job(steps, then, start=_start(tries > 1))
-                (result,) = self._lab.results("diagnosis", [job], 1, self._deadline)
-                runs = dict(zip(job.tests, result.executions, strict=False))
-                missing = [each for each in missing if not each.shows(runs.get(each.test), steps)]
-        return _without(subjects, missing)
-
-    def _each_showing(self, steps: Steps, subjects: list[Subject], tries: int) -> list[Subject]:
-        """Those that show the effect in a trial of their own."""
-        missing = subjects
-        files = Counter(subject.test.ref.path for subject in subjects)
-        for _ in range(tries):
-            jobs = [self.job(steps, [each.test], start=_start(tries > 1)) for each in missing]
-            for subject, job in zip(missing, jobs, strict=True):
-                job.trial = replace(job.trial, shared=files[subject.test.ref.path] > 2)
-            results = self._lab.results("diagnosis", jobs, self._width, self._deadline)
-            missing = [
-                subject
-                for subject, job, result in zip(missing, jobs, results, strict=True)
-                if not subject.shows(execution_of(result, job, subject.test), steps)
-            ]
-        return _without(subjects, missing)
-
-
-def _start(fresh: bool) -> str:
-    return "fresh" if fresh else "fork"
-
-
-def _tests(subjects: Sequence[Subject]) -> list[Test]:
-    return [subject.test for subject in subjects]
-
-
-def _without(subjects: Sequence[Subject], others: Sequence[Subject]) -> list[Subject]:
-    gone = set(others)
-    return [subject for subject in subjects if subject not in gone]
+    def _recruit(self, cause: Steps, certain: bool) -> list[Test]:
+        return [other.test for other in Sharing(self, cause, certain).companions()]

@@ -1,201 +1,181 @@
-"""Takes the tests through a run's phases: sequence, isolation, diagnosis and states."""
+"""A run's phases: sequence, isolation, diagnosis and states. A plan says which run, and on what."""
 
 import time
 from collections.abc import Sequence
 
-import pytest
-
 from gpu_suite.device.states.base import State
+from gpu_suite.diagnosis.evidence import Purpose
 from gpu_suite.history import recall
 from gpu_suite.history.store import Store
+from gpu_suite.lab.suite import Test
+from gpu_suite.model.findings import Reason
 from gpu_suite.model.text import count
-from gpu_suite.runner.model import Halt
-from gpu_suite.session import phases, states
-from gpu_suite.session.detective import Detective
-from gpu_suite.session.lab import Lab
-from gpu_suite.session.reproduce import Commands
-from gpu_suite.session.suite import Test
-from gpu_suite.session.venue import Venue
-from gpu_suite.session.verdicts import Verdicts
-
-
-def _maxfail(config: pytest.Config) -> int:
-    if config.getoption("stepwise", False):
-        return 2 if config.getoption("stepwise_skip", False) else 1
-    return config.getoption("maxfail") or 0
+from gpu_suite.session import isolation, states
+from gpu_suite.session.commands import Commands
+from gpu_suite.session.context import Context
+from gpu_suite.session.diagnosing import Diagnosis
+from gpu_suite.session.machines import Machines
+from gpu_suite.session.reporting import Reporter
+from gpu_suite.session.sequence import Sequencer, Tally
 
 
 class Campaign:
     def __init__(
         self,
-        config: pytest.Config,
+        context: Context,
         tests: Sequence[Test],
         known_states: dict[str, State],
-        venue: Venue,
-        lab: Lab,
+        machines: Machines,
         commands: Commands,
-        verdicts: Verdicts,
+        reporter: Reporter,
     ) -> None:
+        self.context = context
         self.tests = tests
         self.known_states = known_states
-        self.venue = venue
-        self.lab = lab
         self.commands = commands
-        self.verdicts = verdicts
-        self.detective = Detective(lab, verdicts, commands)
-        self.halt: Halt | None = None
-        self.order: dict[Test, None] = {}  # as the first sequence ran them
-        self._settings = settings = lab.settings
-        self._maxfail = _maxfail(config)
-        self._failures = 0
-        self._budget = settings.time_budget  # what is left of it
+        self.reporter = reporter
+        self.diagnosis = Diagnosis(context, commands)
+        self.tally = Tally()
+        self._machines = machines
+        self._lab, self._settings, self._mode = context.lab, context.settings, context.policy.mode
+        self._order: dict[Test, None] = {}  # as the first sequence ran them
+        self._budget = context.settings.time_budget  # what is left of it
         self._checked: dict[str, str] | None = None
         self._states = {
             test: names
             for test in tests
-            if (names := states.states_for(test, settings.states, known_states))
+            if (names := states.states_for(test, context.settings.states, known_states))
         }
 
     def run(self) -> None:
-        mode = self._settings.mode
-        in_sequence = [test for test in self.tests if mode != "isolated" and not test.isolated]
+        """Every phase that the mode has, over all the tests."""
+        in_sequence = [
+            test for test in self.tests if self._mode.runs_sequence and not test.isolated
+        ]
         if self._states:
-            states.prepare(self.lab, list(self._states))
+            states.prepare(self.context, list(self._states))
         if in_sequence:
             self._sequence(in_sequence)
-        if self.halt is not None and self.halt.how != "fail":
+        if (halt := self.tally.halt) is not None and halt.how != "fail":
             return
         self._isolation(set(in_sequence))
-        if mode in ("both", "triage") or (mode == "isolated" and self._width() > 1):
-            self.detective.examine([*self.order, *(t for t in self.tests if not t.turns)])
-        if self.halt is None and (self._states or (self._settings.states and self.tests)):
+        if self._mode.compares or self._width() > 1:
+            self.diagnosis.examine([*self._order, *(t for t in self.tests if t not in self._order)])
+        if self.tally.halt is None and (self._states or (self._settings.states and self.tests)):
             self._under_states()
 
     def in_reported_order(self) -> Sequence[Test]:
         """The tests of an xdist worker stand in the order in which it ran them."""
-        if len(self.venue.seats) == 1:
+        if len(self._lab.slots) == 1:
             return self.tests
-        return [*self.order, *(test for test in self.tests if test not in self.order)]
+        return [*self._order, *(test for test in self.tests if test not in self._order)]
 
     def report_the_rest(self) -> None:
-        self.lab.progress.clear()
+        self._lab.progress.clear()
         for test in self.in_reported_order():
-            self.verdicts.report(test)
+            self.reporter.report(test)
 
     def _sequence(self, tests: Sequence[Test]) -> None:
-        settings = self._settings
-        streaming = settings.mode != "both" and settings.repeat == 1
+        repeat, mode = self._settings.repeat, self._mode
+        streaming = not mode.isolates_all and repeat == 1
 
         def heard(test: Test) -> None:
             nonlocal streaming
-            self.order.setdefault(test)
-            settled = settings.mode == "sequence" or test.failing_turn is None
+            self._order.setdefault(test)
+            settled = bool(test.turns) and not (mode.compares and test.failing_turn)
             if streaming and settled and test not in self._states:
-                self.verdicts.report(test)
+                self.reporter.report(test)
             elif streaming:  # the rest wait too: `bisect` takes a log's order for the real one
                 streaming = False
-                self.lab.progress.count_on()
+                self._lab.progress.count_on()
 
-        sequencer = phases.Sequencer(self.lab, self._maxfail, heard)
-        lanes = len(self.venue.seats)
-        for number in range(1, settings.repeat + 1):
-            name = "sequence" if settings.repeat == 1 else f"sequence {number} of {settings.repeat}"
-            how = f" on {lanes} workers" if lanes > 1 else ""
-            self.lab.progress.begin(
-                name, len(tests), how, counting=not streaming or bool(self._states)
-            )
-            self.venue.run_sequence(sequencer, tests)
-            self.halt, self._failures = sequencer.halt, sequencer.failures
-            if self.halt is not None:
-                break
+        sequencer = Sequencer(self.context, self.tally, heard)
+        lanes = len(self._lab.slots)
+        how, counting = f" on {lanes} workers" * (lanes > 1), not streaming or bool(self._states)
+        self._lab.progress.begin("sequence", len(tests), how, counting=counting, times=repeat)
+        for _ in range(repeat):
+            if self.tally.halt is None:
+                self._machines.run_sequence(sequencer, tests)
 
     def _width(self) -> int:
         """One at a time where a failure is taken as it comes: a neighbour must not cause one."""
-        mode = self._settings.mode
-        return 1 if mode == "sequence" or (mode == "isolated" and self._maxfail) else self.lab.jobs
+        mode = self._mode
+        careful = mode.compares or (mode.isolates_all and not self.context.policy.maxfail)
+        return self._lab.width if careful else 1
 
     def _isolation(self, in_sequence: set[Test]) -> None:
-        mode = self._settings.mode
-        needed: list[Test] = []
+        mode = self._mode
+        failed = [test for test in self.tests if mode.compares and test.failing_turn is not None]
+        needed = isolation.sampled(self.context, failed)
         optional: list[Test] = []
-        for test in self.tests:
-            if test.failing_turn is not None:
-                needed += [test] * (mode != "sequence")
-            elif self.halt is not None:
-                continue
-            elif test not in in_sequence:
-                (optional if mode == "isolated" else needed).append(test)
+        for test in self.tests if self.tally.halt is None else ():
+            if test not in in_sequence:
+                (needed if mode.runs_sequence else optional).append(test)
             elif not test.turns:
-                needed.append(test)  # the worker's collection lacked it, and it has to run somehow
-            elif mode == "both" and test.turns[0].execution.outcome != "skipped":
+                needed.append(test)  # the worker's collection lacked it: does it run by itself?
+            elif (
+                mode.isolates_all and test.failing_turn is None and test.turns[0].execution.answered
+            ):
                 optional.append(test)
+        self.diagnosis.prepare(needed)
         if self._budget is None:
             wanted = {*needed, *optional}
             self._isolate([test for test in self.tests if test in wanted], None)
             return
         self._isolate(needed, None)
-        if optional and self.halt is None:
+        if optional and self.tally.halt is None:
             started = time.monotonic()
-            self._isolate(
-                self._longest_unchecked_first(optional), self._budget / (1 + bool(self._states))
-            )
+            share = self._budget / (1 + bool(self._states))
+            self._isolate(self._longest_unchecked_first(optional), share)
             self._budget = max(0.0, self._budget - (time.monotonic() - started))
-            if left := sum(test.alone is None for test in optional):
-                self.lab.skip(f"isolation of {count(left, 'test')}", "the time budget ran out")
+            if left := sum(
+                not test.evidence.runs(Purpose.ALONE, Purpose.SHORTCUT) for test in optional
+            ):
+                self._lab.recorder.skip(
+                    f"isolation of {count(left, 'test')}", "the time budget ran out"
+                )
 
     def _isolate(self, tests: Sequence[Test], seconds: float | None) -> None:
         if not tests:
             return
-        lab, width = self.lab, min(self._width(), len(tests))
-        streaming = self._settings.mode == "isolated"
+        lab, width = self._lab, min(self._width(), len(tests))
+        streaming = not self._mode.runs_sequence
 
         def heard(test: Test) -> None:
-            assert test.alone is not None
-            failed = test.alone.failure is not None
-            if streaming and (width == 1 or not failed) and test not in self._states:
-                self.verdicts.report(test)
-            self._failures += failed and not test.turns and test.quarantine is None
-            if self._maxfail and not test.turns and self._failures >= self._maxfail:
-                self.halt = Halt("fail", "maxfail")
-                lab.stop()
+            settled = self._width() == 1 or not self.context.finding(test).is_finding
+            if streaming and settled and test not in self._states:
+                self.reporter.report(test)
 
-        if not self.order and lab.seats[0].card is not None and width > 1:
-            self._recall_memory(tests)
-        estimate = phases.isolation_seconds(lab, tests, width) if self.order else 0
+        if not self._order and lab.slots[0].card is not None and width > 1:
+            peaks = recall.recorded_peaks(Store(self._settings.store))
+            for test in tests:
+                test.recorded_bytes = peaks.get(lab.recorder.mask.nodeid(test.nodeid), 0)
+        estimate = isolation.seconds_for(tests, width) if self._order else 0
         estimate = estimate if seconds is None else min(estimate, seconds)
         how = f", {width} at a time" if width > 1 else ""
         lab.progress.begin(
             "isolation", len(tests), how, estimate, not streaming or bool(self._states)
         )
         deadline = None if seconds is None else time.monotonic() + seconds
-        self.halt = phases.isolate(lab, tests, heard, width, deadline) or self.halt
-
-    def _recall_memory(self, tests: Sequence[Test]) -> None:
-        peaks = recall.recorded_peaks(Store(self._settings.store))
-        for test in tests:
-            test.recorded_bytes = peaks.get(test.nodeid, 0)
+        isolation.Isolation(self.context, self.tally, heard).run(tests, width, deadline)
 
     def _longest_unchecked_first(self, tests: Sequence[Test]) -> list[Test]:
         if self._checked is None:
             self._checked = recall.last_checked(Store(self._settings.store))
-        checked = self._checked
-        return sorted(tests, key=lambda test: checked.get(test.nodeid, ""))
+        checked, mask = self._checked, self._lab.recorder.mask
+        return sorted(tests, key=lambda test: checked.get(mask.nodeid(test.nodeid), ""))
 
     def _under_states(self) -> None:
-        healthy = [t for t in self._states if self.verdicts.so_far(t)["verdict"] == "passed"]
+        healthy = [t for t in self._states if self.context.finding(t).reason is Reason.PASSED]
         deadline = None
         if self._budget is not None:
             healthy = self._longest_unchecked_first(healthy)
             deadline = time.monotonic() + self._budget
-        wanted = {
-            *self._settings.states,
-            *(name for names in self._states.values() for name in names),
-        }
+        wanted = {*self._settings.states}.union(*self._states.values())
         plan = {
             name: [test for test in healthy if name in self._states[test]]
             for name in self.known_states
             if {name, "all"} & wanted
         }
-        self.detective.examine_states(
-            states.run_states(self.lab, plan, self.known_states, deadline)
-        )
+        failures = states.run_states(self.context, plan, self.known_states, deadline)
+        self.diagnosis.examine_states(failures)

@@ -8,18 +8,18 @@ from typing import Any
 import pytest
 
 
-def forgive_repeats(config: pytest.Config) -> None:
-    """A conftest that removes a file when the session ends finds that a worker already has."""
+def forgive(config: pytest.Config, error: type[Exception]) -> None:
+    """Let this error pass in the conftests' last hooks. In a worker they ran without mercy."""
     for hook in (config.hook.pytest_sessionfinish, config.hook.pytest_unconfigure):
         for each in hook.get_hookimpls():
             own = PurePath(each.plugin_name).name == "conftest.py"
             if own and not (each.wrapper or each.hookwrapper):
-                each.function = _forgiving(each.function)  # type: ignore[misc]
+                each.function = _forgiving(each.function, error)  # type: ignore[misc]
 
 
-def _forgiving(function: Callable[..., object]) -> Callable[..., None]:
+def _forgiving(function: Callable[..., object], error: type[Exception]) -> Callable[..., None]:
     def call(*args: Any) -> None:
-        with suppress(FileNotFoundError):
+        with suppress(error):
             function(*args)
 
     return call

@@ -1,4 +1,4 @@
-"""The venue under xdist: a seat for each of its workers, on this machine or behind a gateway."""
+"""The machines under xdist: a slot for each of its workers, on this machine or behind a gateway."""
 
 import os
 import threading
@@ -14,19 +14,23 @@ import pytest
 from xdist.workermanage import NodeManager
 
 from gpu_suite.device.inventory import Inventory, unusable_reason
+from gpu_suite.device.reserving import MODEST
 from gpu_suite.errors import BadInput
+from gpu_suite.lab.slots import VISIBLE, Host, Slot, deal_cards, deal_sets
+from gpu_suite.lab.suite import Test
+from gpu_suite.model.executions import WorkerError
+from gpu_suite.model.trials import Origin, Trial
 from gpu_suite.options import is_set
+from gpu_suite.runner import compat
+from gpu_suite.runner.following import Deaf
 from gpu_suite.runner.matching import relative
-from gpu_suite.runner.model import Execution, Origin, Ref, Trial, WorkerError
 from gpu_suite.runner.remote import Gateway, name_of
 from gpu_suite.runner.runner import Runner
 from gpu_suite.session import scheduling
+from gpu_suite.session.machines import Machines, without_ourselves
 from gpu_suite.session.nodes import LocalGateway, Node
-from gpu_suite.session.phases import Sequencer
-from gpu_suite.session.seats import VISIBLE, Host, Seat, deal_cards, deal_sets
+from gpu_suite.session.sequence import Sequencer
 from gpu_suite.session.settings import Settings
-from gpu_suite.session.suite import Test
-from gpu_suite.session.venue import Venue, without_ourselves
 
 
 def _is_local(spec: Any) -> bool:
@@ -34,23 +38,14 @@ def _is_local(spec: Any) -> bool:
     return bool(spec.popen) and not special
 
 
-class _NoTests:
-    def executed(self, execution: Execution) -> None: ...
-
-    def printed(self, stream: str, data: bytes) -> None: ...
-
-    def more(self) -> Sequence[Ref]:
-        return ()
-
-
-class Cluster(Venue):
+class Cluster(Machines):
     def __init__(self, config: pytest.Config, settings: Settings, origin: Origin) -> None:
         self._config = config
         self._manager: Any = None
         self._runners: dict[frozenset[tuple[str, str]], tuple[Host, Inventory]] = {}
         self._gateways: dict[Gateway, str] = {}  # and where each has the suite
         self._nodes: list[Node] = []  # those that are up
-        self._unused: Sequence[Seat] = ()  # in the test loop, until a sequence starts
+        self._unused: Sequence[Slot] = ()  # in the test loop, until a sequence starts
         config.pluginmanager.register(self)
         config.add_cleanup(self._take_down)  # if the run never gets as far as its tests
         super().__init__(config, settings, origin)
@@ -72,26 +67,28 @@ class Cluster(Venue):
         names = [spec.id for spec in manager.specs]
         if twice := next((name for name in names if names.count(name) > 1), None):
             raise BadInput(f"--tx: two workers have the id {twice}")
-        seats = []
+        slots = []
         for lane, spec in enumerate(manager.specs):
-            seat, gateway = (self._here if _is_local(spec) else self._there)(spec, origin)
+            slot, gateway = (self._here if _is_local(spec) else self._there)(spec, origin)
             self._nodes.append(node := Node(config, manager, gateway))
-            environ = {**seat.environ, **node.environ}
-            seats.append(
-                replace(seat, environ=environ, lane=lane, node=node, taken=threading.Lock())
+            environ = {**slot.environ, **node.environ}
+            slots.append(
+                replace(slot, environ=environ, lane=lane, node=node, taken=threading.Lock())
             )
-        self.seats = deal_cards(seats)
+        self.slots = deal_cards(slots)
         if is_set(config, "gpu_require"):
             self._require_cards()
-        for seat in self.seats:
-            config.hook.pytest_testnodeready(node=seat.node)
+        for slot in self.slots:
+            config.hook.pytest_testnodeready(node=slot.node)
         if (reporter := config.pluginmanager.get_plugin("terminalreporter")) is not None:
             reporter.showfspath = False  # the files' results come mixed
 
-    def _here(self, spec: Any, origin: Origin) -> tuple[Seat, Any]:
+    def _here(self, spec: Any, origin: Origin) -> tuple[Slot, Any]:
         # xdist's workers inherit what conftests and plugins have set in the main process by now.
         inherited = {
-            key: text for key, text in os.environ.items() if origin.environ.get(key) != text
+            key: text
+            for key, text in os.environ.items()
+            if origin.environ.get(key) != text and MODEST.get(key) != text
         }
         own = {key: inherited[key] for key in inherited.keys() & {VISIBLE}}
         own |= {key: str(value) for key, value in spec.env.items()}
@@ -100,20 +97,20 @@ class Cluster(Venue):
             self.hosts.append(runner)
             self._runners[key] = runner, without_ourselves(runner.inventory())
         host, machine = self._runners[key]
-        return _seat(host, machine, spec, inherited | own), LocalGateway(spec.id, spec)
+        return _slot(host, machine, spec, inherited | own), LocalGateway(spec.id, spec)
 
-    def _there(self, spec: Any, origin: Origin) -> tuple[Seat, Any]:
+    def _there(self, spec: Any, origin: Origin) -> tuple[Slot, Any]:
         manager = self._manager
         try:
             gateway = manager.group.makegateway(spec)
             self._config.hook.pytest_xdist_newgateway(gateway=gateway)
             manager.rsync_roots(gateway)
-            gateway._rinfo()  # now, while the gateway is free to answer
+            compat.remote_info(gateway)  # now, while the gateway is free to answer
             self.hosts.append(host := Gateway(gateway))
             far = self._far_origin(host, spec, origin)
             host.settle(far, self.settings.forks)
             self._gateways[host] = far.directory
-            return _seat(host, host.inventory(), spec, {}), gateway
+            return _slot(host, host.inventory(), spec, {}), gateway
         except BadInput:
             raise
         except (
@@ -146,8 +143,8 @@ class Cluster(Venue):
         reasons = {host.name: host.unusable() for host in self._gateways}
         if self._runners and not all(spec.popen for spec in self._manager.specs):
             reasons["this machine"] = unusable_reason()  # otherwise the plugin has asked
-        for seat in self.seats:
-            reasons.setdefault(seat.node.gateway.id, seat.machine.problem)
+        for slot in self.slots:
+            reasons.setdefault(slot.node.gateway.id, slot.machine.problem)
         for where, reason in reasons.items():
             if reason is not None:
                 raise BadInput(f"--gpu-require: no usable GPU on {where}: {reason}")
@@ -163,45 +160,43 @@ class Cluster(Venue):
             if lacking := host.lacking([f"{directory}/{path}" for path in paths]):
                 raise BadInput(f"{host.name} has no file {lacking[0]}. {_WHERE}")
         ids = [item.nodeid for item in items]
-        for seat in self.seats:
-            config.hook.pytest_xdist_node_collection_finished(node=seat.node, ids=ids)
+        for slot in self.slots:
+            config.hook.pytest_xdist_node_collection_finished(node=slot.node, ids=ids)
 
     def run_sequence(self, sequencer: Sequencer, tests: Sequence[Test]) -> None:
         """Tests that need more cards than every worker has come last, on sets of cards."""
         self._unused = ()
-        least = min(len(seat.cards) for seat in self.seats)
-        most = max(len(seat.machine.cards) for seat in self.seats)
+        least = min(len(slot.cards) for slot in self.slots)
+        most = max(len(slot.machine.cards) for slot in self.slots)
         demanding = [test for test in tests if least < test.cards <= most]
         later: set[Test] = set()
         if demanding:
-            scheduler = scheduling.make_scheduler(self._config, [seat.node for seat in self.seats])
+            scheduler = scheduling.make_scheduler(self._config, [slot.node for slot in self.slots])
             later = scheduling.with_their_groups(scheduler, demanding, tests)
-        self._spread(sequencer, [test for test in tests if test not in later], self.seats)
-        if later and sequencer.halt is None:
-            seats = deal_sets(self.seats, max(test.cards for test in demanding))
-            self._spread(sequencer, [test for test in tests if test in later], seats)
+        self._spread(sequencer, [test for test in tests if test not in later], self.slots)
+        if later and sequencer.tally.halt is None:
+            slots = deal_sets(self.slots, max(test.cards for test in demanding))
+            self._spread(sequencer, [test for test in tests if test in later], slots)
 
-    def _spread(self, sequencer: Sequencer, tests: Sequence[Test], seats: Sequence[Seat]) -> None:
-        dispatcher = scheduling.Dispatcher(self._config, [seat.node for seat in seats], tests)
-        jobs = [sequencer.job((), tests, seat) for seat in seats]
-        for job, seat in zip(jobs, seats, strict=True):
-            job.feed = scheduling.Lane(dispatcher, seat.node)
-        sequencer.run(jobs)
+    def _spread(self, sequencer: Sequencer, tests: Sequence[Test], slots: Sequence[Slot]) -> None:
+        dispatcher = scheduling.Dispatcher(self._config, [slot.node for slot in slots], tests)
+        feeds = {slot: scheduling.Lane(dispatcher, slot.node) for slot in slots}
+        sequencer.run([replace(sequencer.job((), slot), feed=feed) for slot, feed in feeds.items()])
 
     def _hold_empty_sessions(self) -> None:
         """Hooks expect each worker's output, also from a run that had no sequence."""
 
-        def hold(seat: Seat) -> None:
-            trial = seat.placed(self._opening or Trial((), imports=(), start="plain"))
+        def hold(slot: Slot) -> None:
+            trial = slot.placed(self._opening or Trial((), imports=(), start="plain"))
             with suppress(WorkerError):
-                result = seat.host.run(trial, _NoTests(), cancel, open_ended=True)
-                seat.node.outputs += result.workeroutputs
+                result = slot.host.run(trial, Deaf(), cancel, open_ended=True)
+                slot.node.outputs += result.workeroutputs
 
-        seats, self._unused = self._unused, ()
+        slots, self._unused = self._unused, ()
         cancel = threading.Event()
-        with ThreadPoolExecutor(len(seats) or 1) as pool:
+        with ThreadPoolExecutor(len(slots) or 1) as pool:
             try:
-                list(pool.map(hold, seats))
+                list(pool.map(hold, slots))
             finally:
                 cancel.set()  # on Ctrl-C
 
@@ -220,7 +215,7 @@ class Cluster(Venue):
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtestloop(self) -> Generator[None, object, object]:
         """After the results are safe, and before pytest-cov adds up what the workers sent."""
-        self._unused = self.seats
+        self._unused = self.slots
         try:
             return (yield)
         finally:
@@ -235,6 +230,6 @@ class Cluster(Venue):
 _WHERE = "Name the checkout there with //chdir=, or copy this one with --rsyncdir"
 
 
-def _seat(host: Host, machine: Inventory, spec: Any, environ: Mapping[str, str]) -> Seat:
+def _slot(host: Host, machine: Inventory, spec: Any, environ: Mapping[str, str]) -> Slot:
     """A worker whose specification names its cards keeps them all. The others get one dealt."""
-    return Seat(host, machine, machine.cards if VISIBLE in spec.env else (), environ)
+    return Slot(host, machine, machine.cards if VISIBLE in spec.env else (), environ)

@@ -11,16 +11,18 @@ from typing import Any
 
 import pytest
 
+from gpu_suite.runner import compat
+
 
 @dataclass
-class LocalGateway:
+class LocalGateway(compat.AnswersRemoteInfo):
     """Stands for the gateway of a plain `popen` worker, which needs none here."""
 
     id: str
     spec: Any
 
-    def _rinfo(self) -> SimpleNamespace:
-        return SimpleNamespace(
+    def __post_init__(self) -> None:
+        self.info = SimpleNamespace(
             executable=sys.executable,
             version_info=tuple(sys.version_info),
             platform=sys.platform,
@@ -42,7 +44,7 @@ class Node:
             "testrunuid": manager.testrunuid,
             "mainargv": sys.argv,
         }
-        info = gateway._rinfo()
+        info = compat.remote_info(gateway)
         self.workerinfo = {
             "id": gateway.id,
             "spec": gateway.spec,

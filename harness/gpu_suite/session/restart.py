@@ -11,6 +11,7 @@ from collections.abc import Sequence
 import pytest
 
 from gpu_suite.options import OPTIONS, flag
+from gpu_suite.runner import compat
 
 _TAKE_A_VALUE = frozenset(flag(name) for name, (value, _) in OPTIONS.items() if value is not None)
 
@@ -39,8 +40,8 @@ def if_misled(config: pytest.Config, args: list[str]) -> int | None:
     if (better := unambiguous(given)) == given:
         args[:] = unambiguous(args)  # addopts has no say in the rootdir, but it can hold an @FILE
         return None
-    config._ensure_unconfigure()  # takes back the import hook, and the ini file's `pythonpath`
+    compat.unconfigure(config)
     status = pytest.main(better, list(config.invocation_params.plugins or ()))
     args[:] = ["--noconftest"]
-    config.known_args_namespace = config._parser.parse_known_args(args)
+    compat.parse_again(config, args)
     return status

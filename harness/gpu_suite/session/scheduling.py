@@ -14,9 +14,10 @@ from xdist import scheduler as schedulers
 from xdist.remote import Producer
 
 from gpu_suite.errors import BadInput
-from gpu_suite.runner.model import Execution, TrialResult
+from gpu_suite.lab.suite import Test
+from gpu_suite.model.executions import Execution, TrialResult
+from gpu_suite.runner import compat
 from gpu_suite.session.nodes import Node
-from gpu_suite.session.suite import Test
 
 _BUILT_IN = {
     "load": schedulers.LoadScheduling,
@@ -58,7 +59,7 @@ def scheduled_id(test: Test) -> str:
 
 def with_their_groups(scheduler: Any, chosen: Sequence[Test], tests: Sequence[Test]) -> set[Test]:
     """`chosen`, and the tests that the scheduler would keep on one worker with them."""
-    if (scope_of := getattr(scheduler, "_split_scope", None)) is None:
+    if (scope_of := compat.scope_splitter(scheduler)) is None:
         return set(chosen)
     scopes = {scope_of(scheduled_id(test)) for test in chosen}
     return {test for test in tests if scope_of(scheduled_id(test)) in scopes}
@@ -165,7 +166,7 @@ class Lane:
         return self._dispatcher.more(self._node, cancel)
 
     def done(self, execution: Execution) -> None:
-        self._dispatcher.done(self._node, execution.row.get("seconds") or 0)
+        self._dispatcher.done(self._node, execution.seconds)
 
     def finished(self, result: TrialResult) -> None:
         self._node.outputs += result.workeroutputs

@@ -1,16 +1,20 @@
 """Which tests this run takes, and in what order."""
 
+import os
 import random
+from collections import defaultdict
 from collections.abc import Generator, Sequence
 from typing import Any
 
 import pytest
 
-from gpu_suite.bisecting.orders import near_matches, read_ids
 from gpu_suite.errors import BadInput
 from gpu_suite.history import recall
 from gpu_suite.history.shards import pick_shard
 from gpu_suite.history.store import Store
+from gpu_suite.masking import Mask
+from gpu_suite.orders.reading import KnownIds, near_matches, read_ids
+from gpu_suite.runner import compat
 from gpu_suite.runner.matching import relative
 from gpu_suite.session.settings import Settings
 
@@ -21,16 +25,18 @@ def unknown_id(nodeid: str, known: Sequence[str]) -> str:
     return f"no collected test has the id {nodeid}{hint}"
 
 
-def by_any_id(items: Sequence[pytest.Item], directory: str) -> dict[str, pytest.Item]:
+def by_any_id(items: Sequence[pytest.Item], directory: str) -> dict[str, list[pytest.Item]]:
     """People give ids as pytest reports them, or as they would type them from where they are."""
-    found = {}
+    typed, reported = defaultdict(list), defaultdict(list)
     for item in items:
-        found[f"{relative(item.path, directory)}::{item.nodeid.partition('::')[2]}"] = item
-    return found | {item.nodeid: item for item in items}
+        typed[f"{relative(item.path, directory)}::{item.nodeid.partition('::')[2]}"].append(item)
+        reported[item.nodeid].append(item)
+    return {**typed, **reported}
 
 
 def _shuffled(items: list[pytest.Item], seed: int) -> list[pytest.Item]:
-    """Modules and classes stay together, or their fixtures would be set up again and again."""
+    """Modules, classes and the users of a wide fixture's parameter stay together, or fixtures
+    would be set up again and again."""
     ranks: dict[str, float] = {}
 
     def rank(node: Any) -> float:
@@ -39,11 +45,15 @@ def _shuffled(items: list[pytest.Item], seed: int) -> list[pytest.Item]:
             ranks[node.nodeid] = random.Random(ascii((seed, node.nodeid))).random()
         return ranks[node.nodeid]
 
-    return sorted(items, key=lambda item: [rank(node) for node in item.listchain()])
+    return compat.regrouped(sorted(items, key=lambda item: [*map(rank, item.listchain())]))
 
 
 def arrange(
-    items: list[pytest.Item], deselected: Sequence[pytest.Item], settings: Settings, directory: str
+    items: list[pytest.Item],
+    deselected: Sequence[pytest.Item],
+    settings: Settings,
+    directory: str,
+    mask: Mask,
 ) -> list[pytest.Item]:
     if settings.order == "reverse":
         return items[::-1]
@@ -52,25 +62,24 @@ def arrange(
     if settings.order_file is None:
         return items
     selected, filtered = by_any_id(items, directory), by_any_id(deselected, directory)
-    nodeids = read_ids(settings.order_file)
+    nodeids = read_ids(settings.order_file, KnownIds([*selected, *filtered], mask.nodeid))
     if not nodeids:
         raise BadInput(f"--gpu-order: {settings.order_file} lists no test")
     for nodeid in nodeids:
         if nodeid not in selected and nodeid not in filtered:
             problem = unknown_id(nodeid, [item.nodeid for item in items])
             raise BadInput(f"--gpu-order @{settings.order_file}: {problem}")
-    return list(
-        {id(selected[name]): selected[name] for name in nodeids if name in selected}.values()
-    )
+    return list({id(item): item for name in nodeids for item in selected.get(name, ())}.values())
 
 
 class Selector:
     """A plugin that applies `--gpu-order` and `--gpu-shard`, after every other has had its say."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, mask: Mask) -> None:
+        self.mask = mask
         self._settings = settings
         self._deselected: list[pytest.Item] = []
-        self.suite: list[str] = []  # the selected ids, those of other shards included
+        self.suite: list[str] = []  # the selected ids, masked, those of other shards included
 
     def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
         self._deselected += items
@@ -86,12 +95,16 @@ class Selector:
         yield
         settings, config = self._settings, session.config
         try:
-            chosen = arrange(items, self._deselected, settings, str(config.invocation_params.dir))
-            self.suite = [item.nodeid for item in chosen]
+            self.mask.text.learn(os.environ)  # what conftests have added
+            directory = str(config.invocation_params.dir)
+            chosen = arrange(items, self._deselected, settings, directory, self.mask)
+            self.suite = [self.mask.nodeid(item.nodeid) for item in chosen]
             if settings.shard is not None:
                 seconds = recall.recorded_seconds(Store(settings.store))
                 own = pick_shard(self.suite, *settings.shard, seconds)
-                chosen = [item for item in chosen if item.nodeid in own]
+                chosen = [
+                    item for item, name in zip(chosen, self.suite, strict=True) if name in own
+                ]
         except BadInput as error:
             if session.testsfailed:
                 return  # the collection error is the news, and explains a missing id

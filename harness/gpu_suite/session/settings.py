@@ -12,16 +12,18 @@ from typing import Self
 
 import pytest
 
+from gpu_suite.diagnosis.policy import Mode, Policy
 from gpu_suite.errors import BadInput
 from gpu_suite.model.records import FINDINGS
 from gpu_suite.options import flag, is_set
-
-MODES = ("both", "triage", "sequence", "isolated")
+from gpu_suite.runner import compat
 
 
 @dataclass(frozen=True)
 class Settings:
-    mode: str
+    mode: Mode
+    maxfail: int
+    sample_failures: int | None
     order: str  # "file", "reverse", "random" or "list"
     seed: int | None
     order_file: Path | None
@@ -55,7 +57,9 @@ class Settings:
         for name in fail_on or ():
             read.check("gpu_fail_on", name, (*FINDINGS, "regression", "none"))
         return cls(
-            mode=read.choice("gpu_mode", MODES),
+            mode=Mode(read.choice("gpu_mode", tuple(mode.value for mode in Mode))),
+            maxfail=_maxfail(config),
+            sample_failures=read.count("gpu_sample_failures"),
             order=order,
             seed=seed,
             order_file=order_file,
@@ -79,6 +83,22 @@ class Settings:
             sanitize=is_set(config, "gpu_sanitize"),
         )
 
+    def policy(self, base: Policy) -> Policy:
+        return replace(
+            base,
+            mode=self.mode,
+            fail_on=self.fail_on,
+            maxfail=self.maxfail,
+            search_seconds=self.bisect_time,
+            sample_failures=self.sample_failures,
+        )
+
+
+def _maxfail(config: pytest.Config) -> int:
+    if config.getoption("stepwise", False):
+        return 2 if config.getoption("stepwise_skip", False) else 1
+    return config.getoption("maxfail") or 0
+
 
 def with_writable_store(settings: Settings, config: pytest.Config) -> Settings:
     """In a read-only checkout, the default store gives way to a temporary one."""
@@ -101,11 +121,8 @@ class _Reader:
         config = self._config
         try:
             value = config.getoption(name) if self._on_command_line(name) else config.getini(name)
-        except (
-            TypeError,
-            pytest.UsageError,
-        ):  # a native TOML number or list, where pytest expects a string
-            value = config._inicfg[name].value  # type: ignore[attr-defined,unused-ignore]
+        except (TypeError, pytest.UsageError):
+            value = compat.native_ini(config, name)
         if isinstance(value, list):
             return ",".join(map(str, value))
         return None if value is None else str(value).strip()

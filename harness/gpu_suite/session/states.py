@@ -1,29 +1,33 @@
 """Runs the tests that passed once more under each GPU state, one sequence for each."""
 
 import os
+import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from gpu_suite.device.states.base import Setting, State
+from gpu_suite.diagnosis.evidence import Purpose
 from gpu_suite.diagnosis.inquiry import OutOfTime
 from gpu_suite.errors import BadInput
+from gpu_suite.lab.jobs import Applied, Job, usage_of
+from gpu_suite.lab.lab import Lab
+from gpu_suite.lab.slots import Slot
+from gpu_suite.lab.suite import Test
+from gpu_suite.model.executions import UNAVAILABLE, Execution
 from gpu_suite.model.text import count
-from gpu_suite.runner.model import UNAVAILABLE, Execution
-from gpu_suite.session.lab import Job, Lab, usage_of
-from gpu_suite.session.phases import share_of
-from gpu_suite.session.seats import Seat
-from gpu_suite.session.suite import Test
+from gpu_suite.session.context import Context
 
 
-class Upset(NamedTuple):
-    """A test that failed under a state. It is no finding until a replay agrees."""
+class StateFailure(NamedTuple):
+    """A test that failed under a state, and all that a replay of it needs."""
 
     test: Test
-    state: tuple[State, Setting]
-    seat: Seat
+    applied: Applied
+    slot: Slot
     execution: Execution
 
 
@@ -41,86 +45,91 @@ def states_for(test: Test, chosen: Sequence[str], known: dict[str, State]) -> li
     return [name for name in known if {name, "all"} & wanted and name not in test.spared_states]
 
 
-def _one_for_each_card(seats: Sequence[Seat]) -> list[Seat]:
+def _one_for_each_card(slots: Sequence[Slot]) -> list[Slot]:
     """A state may fill a card, so no two state trials share one."""
-    firsts: dict[object, Seat] = {}
-    for seat in seats:
-        firsts.setdefault(seat.card.uuid if seat.card else seat, seat)
+    firsts: dict[object, Slot] = {}
+    for slot in slots:
+        firsts.setdefault(slot.card.uuid if slot.card else slot, slot)
     return list(firsts.values())
 
 
-def _tenants(seat: Seat, state: State) -> int:
+def _tenants(slot: Slot, state: State) -> int:
     """Other processes on the card. Collection may have given this one a context, which is idle,
     as are those of the processes that wait for it."""
-    if seat.card is None:
+    if slot.card is None:
         return 0
     import psutil
 
     # Somebody may have come since the run began.
-    cards = seat.host.inventory().cards if state.exclusive else seat.cards
-    pids = {pid for card in cards if card.uuid == seat.card.uuid for pid in card.tenants}
+    cards = slot.host.inventory().cards if state.exclusive else slot.cards
+    pids = {pid for card in cards if card.uuid == slot.card.uuid for pid in card.tenants}
     if pids:
         with suppress(psutil.Error):
             pids -= {os.getpid(), *(parent.pid for parent in psutil.Process().parents())}
     return len(pids)
 
 
-def _setting(lab: Lab, seat: Seat, state: State, tests: Sequence[Test]) -> Setting:
-    names = {library.name for library in lab.files.libraries({test.ref.path for test in tests})}
-    names.update(name for test in tests for run in test.executions for name in run.libraries)
+def _setting(slot: Slot, state: State, tests: Sequence[Test]) -> Setting:
+    names = {name for test in tests for run in test.executions for name in run.libraries}
     return Setting(
         scratch=Path(),  # each trial gets its own
-        cards=len(seat.cards),
-        tenants=_tenants(seat, state),
-        libraries=frozenset(names & {"cupy", "torch"}),
+        cards=len(slot.cards),
+        tenants=_tenants(slot, state),
+        libraries=frozenset(names),
         usage=usage_of(tests),
     )
 
 
-def prepare(lab: Lab, tests: Sequence[Test]) -> None:
+def prepare(context: Context, tests: Sequence[Test]) -> None:
     """Have the interpreter that the states' workers fork from start during the sequence."""
-    for seat in _one_for_each_card(lab.seats):
-        lab.expect(lab.job(tests, (), seat), 1)
+    for slot in _one_for_each_card(context.lab.slots):
+        context.lab.expect(Job(context.trials.of(tests), tests, Purpose.STATE, slot=slot), 1)
 
 
 def run_states(
-    lab: Lab, plan: dict[str, list[Test]], known: dict[str, State], deadline: float | None
-) -> list[Upset]:
-    upsets: list[Upset] = []
-    for number, (name, tests) in enumerate(plan.items()):
+    context: Context, plan: dict[str, list[Test]], known: dict[str, State], deadline: float | None
+) -> list[StateFailure]:
+    failures: list[StateFailure] = []
+    for done, (name, tests) in enumerate(plan.items()):
+        now = time.monotonic()
+        share = None if deadline is None else now + (deadline - now) / (len(plan) - done)
         try:
-            upsets += _run_state(lab, known[name], tests, share_of(deadline, len(plan) - number))
+            failures += _run_state(context, known[name], tests, share)
         except KeyboardInterrupt:
-            for unfinished in list(plan)[number:]:
-                lab.skip(unfinished, "the run was interrupted")
-            for test, (state, _), _, _ in upsets:
-                lab.remarks.append(f"Failed under {state.name}, and not replayed: {test.nodeid}")
+            for unfinished in list(plan)[done:]:
+                context.lab.recorder.skip(unfinished, "the run was interrupted")
             raise
-    return upsets
+    return failures
 
 
-def _places(lab: Lab, state: State, tests: list[Test]) -> list[tuple[Seat, Setting]]:
+def _places(lab: Lab, state: State, tests: list[Test]) -> list[tuple[Slot, Setting]]:
     """The cards on which the state can run. If there is none, the reason is recorded."""
-    seats = _one_for_each_card(lab.seats)
+    slots = _one_for_each_card(lab.slots)
     cards = max([2 if state.name == "other-device" else 1, *(test.cards for test in tests)])
     if cards > 1:
-        seats = [seats[0].widened(cards)]
-    places = [(seat, _setting(lab, seat, state, tests)) for seat in seats]
+        slots = [slots[0].widened(cards)]
+    places = [(slot, _setting(slot, state, tests)) for slot in slots]
     reasons = [state.unavailable(setting) for _, setting in places]
     if not tests and (reasons[0] is None or places[0][1].cards):
-        lab.skip(state.name, "no test that it applies to passed without it")
+        lab.recorder.skip(state.name, "no test that it applies to passed without it")
     elif None not in reasons:
-        lab.skip(state.name, str(reasons[0]))
+        lab.recorder.skip(state.name, str(reasons[0]))
     return [place for place, reason in zip(places, reasons, strict=True) if reason is None]
 
 
-def _run_state(lab: Lab, state: State, tests: list[Test], deadline: float | None) -> list[Upset]:
+def _run_state(
+    context: Context, state: State, tests: list[Test], deadline: float | None
+) -> list[StateFailure]:
+    lab = context.lab
     places = _places(lab, state, tests)
     if not places or not tests:
         return []
 
-    def job(part: list[Test], seat: Seat, setting: Setting) -> Job:
-        return lab.job(part, (), seat, (state, setting), restart=True, exact=True)
+    def job(part: list[Test], slot: Slot, setting: Setting) -> Job:
+        trial = context.trials.of(part, (), "plain" if state.fresh else "fork")
+        # A failure must be the state's doing, and not that of the test before.
+        trial = replace(trial, restart=True, watching=trial.watching._replace(tidy=True))
+        return Job(trial, part, Purpose.STATE, slot=slot, state=Applied(state, setting))
 
     together = [test for test in tests if not test.isolated]
     size = -(-len(together) // len(places))
@@ -128,7 +137,7 @@ def _run_state(lab: Lab, state: State, tests: list[Test], deadline: float | None
     sequences = [job(part, *place) for part, place in zip(parts, places, strict=True) if part]
     singles = [job([test], *places[0]) for test in tests if test.isolated]
 
-    upsets: list[Upset] = []
+    failures: list[StateFailure] = []
     refused: Counter[str] = Counter()
     heard = 0
 
@@ -137,8 +146,8 @@ def _run_state(lab: Lab, state: State, tests: list[Test], deadline: float | None
         heard += 1
         lab.progress.step(execution.failed)
         if execution.failed:
-            assert job.state is not None and job.seat is not None
-            upsets.append(Upset(test, job.state, job.seat, execution))
+            assert job.state is not None and job.slot is not None
+            failures.append(StateFailure(test, job.state, job.slot, execution))
         elif not execution.ran:
             reason = execution.note if execution.outcome == UNAVAILABLE else "ids that differ"
             refused[str(reason)] += 1
@@ -149,12 +158,12 @@ def _run_state(lab: Lab, state: State, tests: list[Test], deadline: float | None
     try:
         for jobs, width in ((sequences, len(sequences)), (singles, 1)):
             if jobs:
-                lab.run("state", jobs, each, width, deadline)
+                lab.run(jobs, width, each, deadline=deadline)
     except OutOfTime:
         unheard = "the time budget ran out"
     if heard < len(tests):
         refused[unheard] += len(tests) - heard
     for reason, number in refused.items():
         scope = "" if number == len(tests) else f" for {count(number, 'test')}"
-        lab.skip(state.name + scope, reason)
-    return upsets
+        lab.recorder.skip(state.name + scope, reason)
+    return failures

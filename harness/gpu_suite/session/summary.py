@@ -18,6 +18,7 @@ _LONGEST = 300
 _ARMS = {
     "victim": {"with": "after it", "without": "alone"},
     "brittle": {"with": "after it", "without": "alone"},
+    "unresolved": {"with": "after the suspects", "without": "without"},
     "state-sensitive": {"with": "under the state", "without": "without"},
 }
 
@@ -164,7 +165,10 @@ def write(reporter: Any, outcome: "Outcome") -> None:
         last = (
             f"gpu-suite: no findings in {count(ran, 'test')}" if ran else "gpu-suite: no test ran"
         )
-        last += "." if outcome.run["complete"] else ", and the run is incomplete."
+        if any(ending.spoiled for ending in outcome.endings):
+            last += ", but the session ended badly."
+        else:
+            last += "." if outcome.run["complete"] else ", and the run is incomplete."
         last += f" Report: {outcome.report}" if outcome.report else ""
     lines += [(_brief(remark), {"yellow": True}) for remark in dict.fromkeys(outcome.remarks)]
     lines += not_run_lines(outcome.run["not_run"])

@@ -7,6 +7,7 @@ from pathlib import Path
 from time import monotonic
 from types import ModuleType
 
+from gpu_suite.device.problems import attempt
 from gpu_suite.device.settings import DEFAULTS, gpu_settings
 from gpu_suite.model.records import Change
 from gpu_suite.secrets import Masker
@@ -43,7 +44,6 @@ class Watcher:
         extra: Callable[[], dict[str, object]],
         ignore: Sequence[Path] = (),
     ) -> None:
-        self.problem: str | None = None  # the first probe that failed, such as the project's hook
         self._deep = deep
         self._extra = extra
         ownership = Ownership(root)
@@ -95,10 +95,9 @@ class Watcher:
         """A test can wreck anything that a probe relies on. That must not end the run."""
         found: list[Change] = []
         for probe in probes:
-            try:
+            hook = probe == self._hook_changes
+            with attempt("pytest_gpu_watch" if hook else "watching what tests change"):
                 found += probe()
-            except Exception as error:
-                self.problem = self.problem or self._masker(f"{type(error).__name__}: {error}")
         return found
 
     def _value_changes(self) -> list[Change]:

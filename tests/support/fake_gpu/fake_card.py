@@ -48,6 +48,7 @@ ERRORS = {
     100: ("NoDevice", "NO_DEVICE", "no CUDA-capable device is detected"),
     101: ("InvalidDevice", "INVALID_DEVICE", "invalid device ordinal"),
     201: ("DeviceUninitialized", "INVALID_CONTEXT", "invalid device context"),
+    600: ("NotReady", "NOT_READY", "device not ready"),
     700: ("IllegalAddress", "ILLEGAL_ADDRESS", "an illegal memory access was encountered"),
     701: (
         "LaunchOutOfResources",

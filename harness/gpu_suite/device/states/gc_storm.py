@@ -19,7 +19,7 @@ class GcStorm(LibraryState):
     name = "gc-storm"
     exposes = "memory freed while in use"
     needs_gpu = False
-    needs_library = False
+    needs_library = acts_on_arrays = False
 
     def __init__(self) -> None:
         super().__init__()

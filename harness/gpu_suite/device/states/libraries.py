@@ -19,6 +19,14 @@ def lacking(setting: Setting, *names: str) -> str | None:
     return f"needs a suite that uses {' or '.join(_TITLES[name] for name in names)}"
 
 
+def unused_by(state: State, allocators: set[str]) -> str | None:
+    """Why a state did nothing to a test that allocated only through these libraries."""
+    if not isinstance(state, LibraryState) or not state.acts_on_arrays:
+        return None
+    names = " or ".join(_TITLES[name] for name in state.works_with)
+    return None if allocators & {*state.works_with} else f"no GPU array was made with {names}"
+
+
 class LibraryState(State):
     """Enters ``in_cupy`` and ``in_torch`` around each test, or from the import on if the test
     itself is the first to import the library. It never imports one."""
@@ -26,6 +34,7 @@ class LibraryState(State):
     needs_gpu = True
     works_with: tuple[str, ...] = ("cupy", "torch")
     needs_library = True
+    acts_on_arrays = True  # so it does nothing to a test that makes none with those libraries
 
     def __init__(self) -> None:
         self.modules: dict[str, Any] = {}

@@ -13,6 +13,7 @@ DEVICE = 1
 class OtherDevice(LibraryState):
     name = "other-device"
     exposes = "hard-coded devices"
+    acts_on_arrays = False
 
     def unavailable(self, setting: Setting) -> str | None:
         return _too_few(setting.cards) or super().unavailable(setting)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpu_suite.history.regressions.entries import Machine, Shift
+from gpu_suite.history.regressions.first_uses import first_uses
 from gpu_suite.history.regressions.window import Executions, Flags, Floats, Window, counts, medians
 
 MARGIN = 1.15
@@ -55,6 +56,8 @@ class Times:
         cold = np.isnan(series[:, -1])
         series[cold, -1] = any_kind[cold, -1]
         series[series <= 0] = np.nan
+        reordered = sequenced & (window.executions[-2].company != window.head.company)
+        series[first_uses(series, reordered, FLOORS[metric], MARGIN), -1] = np.nan
         return cls(window, metric, series, cold)
 
     @cached_property

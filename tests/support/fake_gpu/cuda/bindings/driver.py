@@ -123,6 +123,21 @@ def cuCtxSynchronize():
     process.synchronize()
 
 
+@_call(0)
+def cuStreamQuery(stream):
+    """A kernel that is going to fault is still running."""
+    process.current()
+    if process.coming:
+        raise Failure(600)
+
+
+@_call(0)
+def cuDevicePrimaryCtxReset(device):
+    process.stack.pop(device, None)
+    process.allocated[device] = 0
+    process.contexts.clear()
+
+
 @_call(1)
 def cuCtxGetLimit(limit):
     return {0: process.stack[process.current()], 2: 8 << 20}[limit]

@@ -1,0 +1,142 @@
+"""All that is known about one test. It is only ever added to."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import NamedTuple, TypeVar
+
+from gpu_suite.model.executions import Execution
+from gpu_suite.model.findings import Count
+from gpu_suite.model.records import Change, Error
+from gpu_suite.model.steps import Ref, Step, begins_with
+
+
+class Purpose(Enum):
+    """Why a test was run, which says what its outcome can prove."""
+
+    SEQUENCE = auto()
+    ALONE = auto()
+    SHORTCUT = auto()  # alone, in a cheaper context that can change an outcome: never proof
+    STATE = auto()  # with all the tests that passed, under one state
+    ORDER = auto()  # its worker's sequence again
+    REPLAY = auto()  # after chosen steps, in a new interpreter
+    CONFIRM = auto()  # the same, as part of a series
+    EXPLORE = auto()  # the same, by the quickest means: only a lead
+    INSPECT = auto()  # with instruments that may change the outcome
+    REMEASURE = auto()
+    COMPANY = auto()  # as a step on the way to another test
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """Replays with a cause and without, whose number was fixed before the first of them ran."""
+
+    cause: tuple[Step, ...]
+    runs: int
+    minimal: bool  # the search has shown that no step of the cause can go
+
+
+class Observation(NamedTuple):
+    purpose: Purpose
+    after: Sequence[Step]  # for SEQUENCE and ORDER, without the imports: they are all there
+    crowded: bool  # other trials really ran beside it
+    execution: Execution
+    series: Series | None = None
+
+    @property
+    def with_cause(self) -> bool:
+        return self.series is not None and begins_with(self.after, self.series.cause)
+
+
+class Lead(NamedTuple):
+    """Where a search ended: the smallest set of steps that it saw to show the effect."""
+
+    steps: tuple[Step, ...]
+    stopped: str | None = None  # why more time could have told more
+
+
+class Changes(NamedTuple):
+    """What the culprits left different."""
+
+    changes: tuple[Change, ...]
+    holders: tuple[tuple[Ref, int], ...] = ()  # with their bytes, if it is a matter of amount
+
+
+class LeftOver(NamedTuple):
+    """Files that the test uses and that other tests wrote."""
+
+    writers: tuple[Ref, ...]
+    changes: tuple[Change, ...]
+
+
+class Closer(NamedTuple):
+    """Its error, after a closer look has named the kernel or the line."""
+
+    error: Error
+
+
+class Command(NamedTuple):
+    """The command that was seen to show the failure. None if all that were tried passed."""
+
+    steps: tuple[Step, ...]
+    text: str | None
+
+
+class Note(NamedTuple):
+    text: str
+
+
+class Circumstance(Enum):
+    SHARED_CARD = auto()  # in the sequence, other xdist workers used its card
+    TOLD_ALREADY = auto()  # the wide teardown that failed after it is another test's finding
+    NOT_SAMPLED = auto()  # `--gpu-sample-failures` left it out
+
+
+Fact = Observation | Lead | Changes | LeftOver | Closer | Command | Note | Circumstance
+F = TypeVar("F", bound=Fact)
+
+
+class Evidence:
+    __slots__ = ("_facts", "quarantine")
+
+    def __init__(self, facts: Iterable[Fact] = (), quarantine: str | None = None) -> None:
+        self._facts = tuple(facts)
+        self.quarantine = quarantine  # the reason
+
+    def __len__(self) -> int:
+        return len(self._facts)
+
+    def __contains__(self, circumstance: Circumstance) -> bool:
+        return any(fact is circumstance for fact in self._facts)
+
+    def add(self, fact: Fact) -> None:
+        self._facts += (fact,)
+
+    def all(self, kind: type[F]) -> list[F]:
+        return [fact for fact in self._facts if isinstance(fact, kind)]
+
+    def last(self, kind: type[F]) -> F | None:
+        return next((fact for fact in reversed(self._facts) if isinstance(fact, kind)), None)
+
+    def runs(self, *purposes: Purpose) -> list[Observation]:
+        """The observations in which it ran, in the order in which they were made."""
+        return [
+            fact
+            for fact in self._facts
+            if type(fact) is Observation and fact.purpose in purposes and fact.execution.ran
+        ]
+
+    def alone(self) -> list[Observation]:
+        runs = self.runs(Purpose.ALONE, Purpose.REPLAY, Purpose.CONFIRM)
+        return [run for run in runs if not run.after and run.execution.answered]
+
+
+def count(runs: Iterable[Observation]) -> Count:
+    failures = [run.execution.failed for run in runs if run.execution.answered]
+    return Count(sum(failures), len(failures))
+
+
+def first_failure(runs: Iterable[Observation]) -> Execution | None:
+    """If it can be had, one that no other trial may have caused."""
+    failed = [run for run in runs if run.execution.failed]
+    return min(failed, key=lambda run: run.crowded).execution if failed else None

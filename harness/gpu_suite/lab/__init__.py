@@ -1,0 +1,1 @@
+"""Threads and placement: which trial runs where and when, and what becomes of its results."""

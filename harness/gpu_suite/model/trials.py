@@ -1,0 +1,72 @@
+"""What a trial is. Plain data, which also crosses gateways."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from gpu_suite.model.steps import Ref
+
+
+@dataclass(frozen=True)
+class Origin:
+    """How pytest was started, taken before any conftest could alter it."""
+
+    directory: str
+    args: tuple[str, ...]
+    argv: tuple[str, ...]
+    sys_path: tuple[str, ...]
+    environ: Mapping[str, str]
+    hash_seed: int | None = None  # of this run; None if the user has set one
+    plugins: tuple[str, ...] = ()
+    options: Mapping[str, Any] = field(default_factory=dict)  # decided once, for all workers
+    basetemp: str | None = None
+    main: tuple[str | None, str | None] = (None, None)  # the file and the module name of `__main__`
+    # The rootdir and the ini file that pytest chose, by their options, relative to `directory`.
+    roots: Mapping[str, str] = field(default_factory=dict)
+
+
+class Watching(NamedTuple):
+    """What a worker looks at."""
+
+    probes: bool = True  # the device's memory and health, at each test's boundary
+    # "imports" is as "deep", and also notes what the import of each file changed.
+    changes: Literal["off", "cheap", "deep", "imports"] = "off"
+    # Wait for the device and collect garbage after every test, and not only after the last.
+    # That makes the figures exact, and cures some victims.
+    tidy: bool = False
+    trace: bool = False
+    sanitize: bool = False
+
+
+class Conditions(NamedTuple):
+    """A GPU state, as a worker enters it."""
+
+    name: str
+    setting: dict[str, Any]  # the fields of its `Setting`
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Run these tests, in this order, under this state, in a process that never touched CUDA."""
+
+    tests: tuple[Ref, ...]
+    imports: tuple[str, ...] | None = None  # files to collect; None: all that pytest was given
+    # "fork": from a template, where that is safe. "plain": a new interpreter with the run's hash
+    # seed. "fresh": one with a seed of its own, unless the tests then come out otherwise.
+    start: Literal["fork", "plain", "fresh"] = "fork"
+    shared: bool = False  # other trials will import the same files, so a template pays off
+    # It stands for a run of plain pytest: its passes may be reported, its uncaptured output
+    # reaches the terminal, and the end of its session and of its process counts.
+    official: bool = False
+    restart: bool = False  # go on in a new worker when one is lost
+    watching: Watching = field(default_factory=Watching)
+    environ: Mapping[str, str] = field(default_factory=dict)
+    cards: int = 0
+    state: Conditions | None = None
+    usage: Mapping[Ref, Mapping[str, int]] = field(default_factory=dict)
+    limit: float | None = None  # seconds for one test
+    limits: Mapping[Ref, float] = field(default_factory=dict)  # exceptions to `limit`
+    collect_in: Ref | None = None  # the garbage collector rests until this test, and then runs
+    maxfail: int = 0
+    excused: frozenset[Ref] = frozenset()  # quarantined: their own failures do not count
+    workerinput: Mapping[str, Any] | None = None  # makes the worker one of xdist's

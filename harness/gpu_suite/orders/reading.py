@@ -1,0 +1,201 @@
+"""The order in which tests ran, from whichever file a CI job left."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from xml.etree.ElementTree import ParseError
+
+from gpu_suite.errors import BadInput
+from gpu_suite.model.records import FINDINGS
+from gpu_suite.orders.ids import KnownIds, Listed, near_matches, unmasked
+from gpu_suite.orders.junit import read_junit
+from gpu_suite.orders.logs import is_log, read_log
+from gpu_suite.orders.texts import COLOUR, read_text
+
+__all__ = ["KnownIds", "Order", "near_matches", "read_ids", "read_order", "write_ids"]
+
+_LIST, _JSON, _JUNIT, _LOG = "list of ids", "result JSON", "JUnit XML", "pytest log"
+_JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*["{\]])')
+_XML_START = re.compile(r"\s*<(\?xml|!--|(\w+:)?testsuite)")
+_COLLECTED = re.compile(r"(\d+(/\d+)?|no) tests? collected\b")  # the end of --collect-only -q
+_OURS = re.compile(r'gpu-suite: sequence|"gpu_suite\.verdict"|"verdict": ?"')
+_COMMENT = re.compile(r"\s+#[^\]]*$")
+_ESCAPED = re.compile(
+    r'\s*json:("(?:[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*")\s*(?:#.*)?'
+)
+_COLOUR_OR_PARAMETERS = re.compile(rf"{COLOUR.pattern}|(\[.*\])")
+
+
+@dataclass(frozen=True)
+class Order:
+    nodeids: list[str]  # the test's own process, in order: the test itself and later ones included
+    unknown: list[str]  # listed, but not collected here
+    source: str
+    note: str | None = None  # what the user should know about how the file was read
+    ours: bool = False  # from a run with --gpu-suite, which lists tests that it kept out too
+
+
+def read_ids(path: Path, ids: KnownIds | None = None) -> list[str]:
+    """One id a line. Blank lines and ``#`` comments are skipped, and so is a repeated id.
+
+    A line gives the collected ids that it means, or else its own text.
+    """
+    text, ids = read_text(path), ids or KnownIds([])
+    if "\0" in text:
+        raise BadInput(f"{path} is not a text file: it should hold one test id a line")
+    return _lines(text, ids)
+
+
+def write_ids(ids: Iterable[str]) -> bytes:
+    """What ``read_ids`` reads back. An id that a plain line would change becomes ``json:"…"``."""
+    return "".join(f"{_as_line(nodeid)}\n" for nodeid in ids).encode()
+
+
+def _as_line(nodeid: str) -> str:
+    plain = nodeid.isprintable() and _cleaned(nodeid) == nodeid and not _ESCAPED.fullmatch(nodeid)
+    if nodeid and plain:
+        return nodeid
+    # Not as ASCII, where JSON would join two lone surrogates to look like one character.
+    quoted = json.dumps(nodeid, ensure_ascii=False)
+    return "json:" + "".join(
+        char if char.isprintable() or char > "\uffff" else f"\\u{ord(char):04x}" for char in quoted
+    )
+
+
+def read_order(
+    path: Path, nodeid: str, known: Sequence[str], mask: Callable[[str], str] = unmasked
+) -> Order:
+    """The tests that shared a process with ``nodeid``. The file's format is told by its content."""
+    ids = KnownIds(known, mask)
+    content = read_text(path)
+    source, runs = _parse(path, content, ids)
+    if source == _LIST and any(test.text in ids.all for test in runs[0]):
+        runs[0].append(Listed(nodeid))  # a list may name only the tests to run before it
+    # A job that retries its failures has the test twice: the run where it failed is the one.
+    sightings = [(run, test) for run in runs for test in run if test.text == nodeid]
+    if not sightings:
+        raise BadInput(_absence(path, source, nodeid, [t.text for run in runs for t in run], ids))
+    run, sighting = max(sightings, key=lambda pair: pair[1].failed)
+
+    note = None
+    if sighting.lane is not None:
+        run = [test for test in run if test.lane == sighting.lane]
+    elif any(test.lane is not None for test in run):
+        note = f"{path} does not say which worker ran the test, so all workers' tests are used."
+    listed = dict.fromkeys(test.text for test in run)
+    return Order(
+        nodeids=[text for text in listed if text in ids.all],
+        unknown=[text for text in listed if text not in ids.all],
+        source=source,
+        note=note,
+        ours=bool(_OURS.search(content)),
+    )
+
+
+def _parse(path: Path, text: str, ids: KnownIds) -> tuple[str, list[list[Listed]]]:
+    # An id may look like anything, so the lines that are ids say nothing about the format.
+    rest = "\n".join(line for line in text.split("\n") if not _is_id(line, ids))
+    if _XML_START.match(rest):
+        try:
+            return _JUNIT, [read_junit(text, ids)]
+        except ParseError as error:
+            raise BadInput(f"{path} is damaged or incomplete XML: {error}") from None
+    if _JSON_START.match(rest):
+        try:
+            return _JSON, [_read_result(path, json.loads(text), ids)]
+        except json.JSONDecodeError as error:
+            if not is_log(text):
+                raise BadInput(f"{path} is damaged or incomplete JSON: {error}") from None
+    if is_log(COLOUR.sub("", rest)):
+        return _LOG, read_log("\n".join(map(ids.strip_colour, text.split("\n"))), ids)
+    return _LIST, [[Listed(each) for line in _lines(text, ids) for each in _selected(line, ids)]]
+
+
+def _is_id(line: str, ids: KnownIds) -> bool:
+    return bool(ids.exactly(line) or _ESCAPED.fullmatch(line))
+
+
+def _lines(text: str, ids: KnownIds) -> list[str]:
+    return list(dict.fromkeys(each for line in text.split("\n") for each in _meant(line, ids)))
+
+
+def _meant(line: str, ids: KnownIds) -> list[str]:
+    if escaped := _ESCAPED.fullmatch(line):
+        nodeid = _unescaped(escaped[1])
+        return ids.exactly(nodeid) or [nodeid]
+    for reading in _readings(line, ids) if ids.all else ():
+        if found := ids.exactly(reading):
+            return found
+    text = _cleaned(line)
+    return ids.exactly(text) or ([text] if text else [])
+
+
+def _unescaped(quoted: str) -> str:
+    """Escape by escape, so that lone surrogates stay apart."""
+    return re.sub(r"\\u....|\\.", lambda match: json.loads(f'"{match[0]}"'), quoted[1:-1])
+
+
+def _readings(line: str, ids: KnownIds) -> Iterator[str]:
+    """What a line may mean, taking away as little as possible first."""
+    yield line
+    for text in dict.fromkeys((line, ids.strip_colour(line))):
+        comments = [match.start() for match in re.finditer(r"(?<!\s)\s+#", text)]
+        for end in (len(text), *reversed(comments)):
+            if text.count("[", end) >= text.count("]", end):  # else the cut is in the parameters
+                yield text[:end].strip()
+                yield _unquoted(text[:end].strip())
+
+
+def _cleaned(line: str) -> str:
+    """A line's id, or "". In parameters, a spelled-out colour code is pytest's own escape."""
+    line = COLOUR.sub(lambda match: "" if match[0][0] == "\x1b" else match[0], line)
+    line = _COLOUR_OR_PARAMETERS.sub(lambda match: match[1] or "", line)
+    line = _unquoted(_COMMENT.sub("", line).strip())
+    return "" if line.startswith("#") or _COLLECTED.match(line) else line
+
+
+def _unquoted(text: str) -> str:
+    return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text
+
+
+def _selected(line: str, ids: KnownIds) -> list[str]:
+    """What pytest would run for a line: one test, those under it, or several given side by side."""
+    if found := ids.find(line):
+        return found
+    words = [ids.find(word.strip("'\",")) for word in line.split()]
+    if all(words):
+        return [nodeid for word in words for nodeid in word]
+    return ids.under(line) or [line]
+
+
+def _read_result(path: Path, data: object, ids: KnownIds) -> list[Listed]:
+    entries = data.get("tests") if isinstance(data, dict) else data
+    if not isinstance(entries, list):
+        raise BadInput(f'{path} has no list of "tests": give the file that --gpu-json wrote')
+    listed = []
+    for number, item in enumerate(entries, 1):
+        entry = item if isinstance(item, dict) else {"nodeid": item}
+        text = entry.get("nodeid")
+        if not isinstance(text, str):
+            raise BadInput(f'test {number} in {path} has no "nodeid"')
+        failed = entry.get("verdict") in FINDINGS
+        listed += [Listed(each, entry.get("lane"), failed) for each in ids.find(text) or [text]]
+    return listed
+
+
+def _absence(path: Path, source: str, nodeid: str, listed: list[str], ids: KnownIds) -> str:
+    if not listed and source == _LOG:
+        return f"{path} does not show which tests ran: it must come from pytest -v (without -q)"
+    if not listed:
+        return f"{path} lists no tests"
+    if not any(text in ids.all for text in listed):
+        return (
+            f"{path} (read as a {source}) names no test that was collected here; it starts with "
+            f"{listed[0][:120]!r}. Give a list of ids, a result JSON, JUnit XML or a pytest -v log "
+            "of this suite"
+        )
+    near = near_matches(nodeid, listed)
+    hint = f"; the nearest there: {', '.join(near)}" if near else ""
+    return f"{nodeid} is not among the {len(set(listed)):,} tests in {path}{hint}"

@@ -1,0 +1,192 @@
+"""Every private name of pytest, of xdist and of other plugins that the harness relies on.
+
+No other module may use one. It is loaded on every run, so it imports nothing until asked.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from traceback import walk_stack, walk_tb
+from types import ModuleType
+from typing import Any
+
+import pytest
+
+
+def spare_asserts(manager: pytest.PytestPluginManager, packages: Collection[str]) -> None:
+    """Do not rewrite the asserts in these packages' modules."""
+    marked = vars(manager.rewrite_hook).get("_must_rewrite", set())
+    marked.difference_update([name for name in marked if name.partition(".")[0] in packages])
+
+
+def is_the_command() -> bool:
+    """Whether pytest is this process's whole job, and no program has called `pytest.main`."""
+    callers = {
+        frame.f_code.co_name
+        for frame, _ in walk_stack(sys._getframe())
+        if frame.f_globals.get("__name__") in ("_pytest.config", "_pytest.main")
+    }
+    return "wrap_session" not in callers and bool(callers & {"console_main", "_console_main"})
+
+
+def option_actions(config: pytest.Config) -> dict[str, argparse.Action]:
+    parser: Any = config._parser
+    argparser = getattr(parser, "optparser", None) or parser._getparser()
+    return dict(argparser._option_string_actions)
+
+
+def unconfigure(config: pytest.Config) -> None:
+    """Take back the import hook, and the ini file's `pythonpath`."""
+    config._ensure_unconfigure()
+
+
+def parse_again(config: pytest.Config, args: Sequence[str]) -> None:
+    config.known_args_namespace = config._parser.parse_known_args(args)
+
+
+def native_ini(config: pytest.Config, name: str) -> object:
+    """A TOML number or list, where pytest expects a string."""
+    return config._inicfg[name].value  # type: ignore[attr-defined,unused-ignore]
+
+
+def basetemp(config: pytest.Config) -> str | None:
+    factory: Any = getattr(config, "_tmp_path_factory", None)
+    return factory and str(factory.getbasetemp())
+
+
+def move_basetemp(config: pytest.Config, path: str) -> None:
+    factory: Any = getattr(config, "_tmp_path_factory", None)
+    if factory is not None:
+        factory._given_basetemp, factory._basetemp = config.rootpath / path, None
+
+
+def conftests(config: pytest.Config) -> list[Path]:
+    return [Path(str(module.__file__)) for module in config.pluginmanager._conftest_plugins]
+
+
+def imported_by(collector: pytest.File) -> ModuleType | None:
+    module = vars(collector).get("_obj")
+    return module if isinstance(module, ModuleType) else None
+
+
+def function_of(item: pytest.Item) -> object:
+    """Without making an instance of its class."""
+    found = vars(item).get("_obj")
+    if found is None and isinstance(item, pytest.Function):
+        found = getattr(getattr(item.parent, "obj", None), item.originalname, None)
+    return getattr(found, "__func__", found)
+
+
+def regroups(item: pytest.Item) -> bool:
+    """Pytest sorts ids around the parameters of wide fixtures, whatever order they came in."""
+    scopes = getattr(getattr(item, "callspec", None), "_arg2scope", {})
+    return any(scope.value != "function" for scope in scopes.values())
+
+
+def regrouped(items: Sequence[pytest.Item]) -> list[pytest.Item]:
+    from _pytest.fixtures import reorder_items
+
+    return reorder_items(items)
+
+
+@contextmanager
+def only_towards(files: Sequence[str]) -> Iterator[None]:
+    """Hide the files' siblings: pytest makes a node for each, even when given one file."""
+    wanted = set()
+    for path in files:
+        while path not in wanted:
+            wanted.add(path)
+            path = os.path.dirname(path)
+
+    def narrowed(scandir: Any) -> Any:
+        return lambda *args: [entry for entry in scandir(*args) if entry.path in wanted]
+
+    with pytest.MonkeyPatch.context() as patch:
+        for module in map(sys.modules.get, ("_pytest.main", "_pytest.python")):
+            if module is not None and hasattr(module, "scandir"):
+                patch.setattr(module, "scandir", narrowed(module.scandir))
+        yield
+
+
+def finalizers(session: pytest.Session) -> Iterator[tuple[object, list[Callable[[], object]]]]:
+    """Each node that is set up, and the list that its teardown will work through."""
+    for node, (waiting, _) in session._setupstate.stack.items():
+        yield node, waiting
+
+
+def tear_down(session: pytest.Session) -> None:
+    session._setupstate.teardown_exact(None)
+
+
+def from_a_finalizer(error: BaseException) -> bool:
+    """A wide fixture is torn down in the set-up of the test that needs its next parameter."""
+    code = pytest.FixtureDef.finish.__code__
+    return any(frame.f_code is code for frame, _ in walk_tb(error.__traceback__))
+
+
+def global_capture(config: pytest.Config) -> Any:
+    """With `out` and `err`; None while nothing is captured."""
+    return getattr(config.pluginmanager.get_plugin("capturemanager"), "_global_capturing", None)
+
+
+def writer_of(reporter: Any) -> Any:
+    return reporter._tw
+
+
+def stream_of(reporter: Any) -> Any:
+    return reporter._tw._file
+
+
+def redirect(reporter: Any, stream: object) -> Any:
+    """Returns where the terminal reporter wrote until now."""
+    before, reporter._tw._file = reporter._tw._file, stream
+    return before
+
+
+def junit_key() -> pytest.StashKey[Any]:
+    from _pytest.junitxml import xml_key
+
+    return xml_key
+
+
+def junit_log(config: pytest.Config, path: str) -> Any:
+    from _pytest.junitxml import LogXML
+
+    return LogXML(path, None, family=config.getini("junit_family"))
+
+
+def mend_subtest(report: pytest.TestReport, fields: dict[str, Any]) -> None:
+    """Its values were already text, and restoring the report has quoted them a second time."""
+    if subtest := fields.get("_subtest.context"):
+        vars(report)["context"].kwargs.update(subtest["kwargs"])
+
+
+def benchmark_session(config: pytest.Config) -> Any:
+    return getattr(config, "_benchmarksession", None)
+
+
+def coverage_controller(config: pytest.Config) -> Any:
+    return getattr(config.pluginmanager.get_plugin("_cov"), "cov_controller", None)
+
+
+def remote_info(gateway: Any) -> Any:
+    return gateway._rinfo()
+
+
+class AnswersRemoteInfo:
+    """The base of a stand-in for a gateway, which xdist and pytest-cov ask where it runs."""
+
+    info: Any
+
+    def _rinfo(self) -> Any:
+        return self.info
+
+
+def scope_splitter(scheduler: Any) -> Callable[[str], str] | None:
+    """From a test's id to the group that the scheduler keeps on one worker, if it has groups."""
+    return getattr(scheduler, "_split_scope", None)

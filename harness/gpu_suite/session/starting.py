@@ -1,0 +1,34 @@
+"""What has to happen before any conftest is loaded."""
+
+import os
+import sys
+import time
+from typing import NamedTuple
+
+import pytest
+
+from gpu_suite import hashing
+from gpu_suite.runner import interpreters
+
+
+class Start(NamedTuple):
+    """The process as it was then, which is what a worker starts from."""
+
+    environ: dict[str, str]
+    sys_path: list[str]
+    hash_seed: int | None
+    time: float
+    had_cuda: bool  # a program that calls `pytest.main` may be using the card itself
+
+
+def begin(config: pytest.Config) -> Start:
+    seed, now = hashing.seed_of_run(), time.monotonic()
+    environ, sys_path = dict(os.environ), list(sys.path)
+    directory = str(config.invocation_params.dir)
+    interpreters.start_early(directory, hashing.seeding(seed, environ), sys_path)
+    config.add_cleanup(interpreters.end_early)
+
+    from gpu_suite.device import context, reserving
+
+    config.add_cleanup(reserving.be_modest())
+    return Start(environ, sys_path, seed, now, context.cuda_started())

@@ -1,0 +1,257 @@
+"""The plugin that takes over pytest's test loop under `--gpu-suite`."""
+
+import time
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Protocol
+
+import pytest
+
+from gpu_suite import gating
+from gpu_suite.device import context as cuda
+from gpu_suite.device import problems, reserving
+from gpu_suite.diagnosis import gate
+from gpu_suite.diagnosis.policy import Policy
+from gpu_suite.errors import BadInput
+from gpu_suite.history.journal import Journal
+from gpu_suite.lab.lab import Lab, width_of
+from gpu_suite.lab.progress import Progress
+from gpu_suite.lab.recorder import Recorder
+from gpu_suite.lab.slots import Slot
+from gpu_suite.lab.suite import Files, tests_of
+from gpu_suite.masking import Mask
+from gpu_suite.model.executions import MAXFAIL, Halt, WorkerError
+from gpu_suite.orders.reading import KnownIds, read_ids
+from gpu_suite.runner.matching import refs_of
+from gpu_suite.session import cleanup, summary
+from gpu_suite.session.campaign import Campaign
+from gpu_suite.session.commands import Commands
+from gpu_suite.session.context import Context
+from gpu_suite.session.machines import Machines, origin_of
+from gpu_suite.session.publishing import Outcome, WholeSuite
+from gpu_suite.session.reporting import Reporter
+from gpu_suite.session.selection import Selector
+from gpu_suite.session.settings import Settings, with_writable_store
+from gpu_suite.session.shelter import sheltered
+from gpu_suite.session.starting import Start
+from gpu_suite.session.states import check_names
+from gpu_suite.session.trials import Trials
+
+_RUNS_NO_TEST = (
+    "collectonly help markers cacheshow showfixtures show_fixtures_per_test setuponly setupplan"
+).split()
+_LEAST_PATIENCE = 300
+
+
+class Plan(Protocol):
+    """What a run is for: the whole suite, or `gpu-suite bisect`."""
+
+    def begin(self, slots: Sequence[Slot], suite: Sequence[str], mask: Mask) -> Journal: ...
+
+    def run(self, campaign: Campaign) -> None: ...
+
+    def finish(self, campaign: Campaign, undisturbed: bool) -> Outcome | None: ...
+
+
+# Another plugin may put these there before the session starts.
+PLAN = pytest.StashKey[Plan]()
+POLICY = pytest.StashKey[Policy]()  # the options then set its mode, its gate and its limits
+
+
+@contextmanager
+def _as_usage_error() -> Iterator[None]:
+    try:
+        yield
+    except BadInput as error:
+        raise pytest.UsageError(str(error)) from None
+
+
+def install(config: pytest.Config, start: Start) -> None:
+    with _as_usage_error():
+        settings = Settings.of(config)
+        for dest, flag in (("usepdb", "--pdb"), ("trace", "--trace")):
+            if config.getoption(dest, False):
+                raise BadInput(
+                    f"{flag} cannot work with --gpu-suite: tests run in worker processes, which "
+                    f"have no terminal. Add {flag} to the reproduce command of a finding instead"
+                )
+        config.pluginmanager.register(selector := Selector(settings, Mask(start.environ)))
+        if not any(config.getoption(dest, False) for dest in _RUNS_NO_TEST):
+            config.pluginmanager.register(Takeover(config, settings, selector, start))
+
+
+class Takeover:
+    def __init__(
+        self, config: pytest.Config, settings: Settings, selector: Selector, start: Start
+    ) -> None:
+        self._config = config
+        self._settings = settings = with_writable_store(settings, config)
+        self._selector = selector
+        self._start = start
+        self._files = Files(config)
+        self._collected: list[pytest.Item] = []
+        self._whole_suite = PLAN not in config.stash
+        self._plan = WholeSuite(config, settings) if self._whole_suite else config.stash[PLAN]
+        self._machines: Machines
+        self._outcome: Outcome | None = None
+        self._decides = False  # the run reached its end, so the exit code is ours to give
+        self._released = False
+        if settings.known:
+            read_ids(settings.known)  # so that a bad file costs no collection
+        self._dist = config.getoption("dist", "no")
+        if self._dist != "no":
+            config.option.dist = "no"  # or xdist would take the loop for itself
+
+    def _kind_of_machines(self) -> type[Machines]:
+        config = self._config
+        if self._dist == "no" or not config.getoption("tx") or not self._whole_suite:
+            return Machines
+        from gpu_suite.session.cluster import Cluster
+
+        config.option.dist = self._dist  # xdist has let the loop go by now
+        return Cluster
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_sessionstart(self) -> Generator[None]:
+        config, kind = self._config, self._kind_of_machines()
+        yield
+        with _as_usage_error(), sheltered(config, self._start.sys_path):
+            self._machines = kind(config, self._settings, origin_of(config, self._start))
+        config.add_cleanup(self._machines.close)
+        config.stash[gating.CARDS] = max(len(slot.machine.cards) for slot in self._machines.slots)
+        if self._settings.mode.runs_sequence and self._whole_suite:
+            self._machines.start_collecting()
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        report = yield
+        if isinstance(collector, pytest.File):
+            # A worker that collects beside us may have taken the port or the memory first.
+            if report.failed and self._machines.stop_collecting():
+                again: pytest.CollectReport = collector.ihook.pytest_make_collect_report(
+                    collector=collector
+                )
+                return again
+            self._files.add(collector, report)
+        return report
+
+    def pytest_itemcollected(self, item: pytest.Item) -> None:
+        self._collected.append(item)
+
+    def _leave_the_card(self, recorder: Recorder) -> None:
+        """Give back what an import has reserved. The workers need it for the same import."""
+        with problems.attempt("freeing the GPU memory of the main process"):
+            if not self._start.had_cuda and reserving.reserved():
+                self._machines.stop_collecting()  # they had to make do with the rest
+                self._released = True
+                cuda.release()
+        recorder.add_problems(problems.take())
+
+    def _campaign(self, session: pytest.Session) -> Campaign:
+        config, settings, machines = self._config, self._settings, self._machines
+        machines.collected(session.items)
+        mask = self._selector.mask
+        refs = refs_of([*self._collected, *session.items], str(config.invocation_params.dir))
+        known: list[str] = []
+        if settings.known:
+            ids = KnownIds([item.nodeid for item in session.items], mask.nodeid)
+            known = read_ids(settings.known, ids)
+        tests = tests_of(session.items, refs, set(known))
+        known_states = {}
+        marked = any(test.wanted_states | test.spared_states for test in tests)
+        if marked or settings.states or not self._whole_suite:
+            known_states = gating.known_states(config)
+            check_names(settings.states, known_states, "--gpu-states")
+            for test in tests:
+                check_names(test.wanted_states | test.spared_states, known_states, test.nodeid)
+        journal = self._plan.begin(machines.slots, self._selector.suite, mask)
+        seconds = time.monotonic() - self._start.time
+        for host in machines.hosts:
+            host.allow(_LEAST_PATIENCE + 10 * seconds if settings.timeout else None)
+        recorder = Recorder(journal, mask)
+        self._leave_the_card(recorder)
+        width = width_of(machines.slots, settings.jobs)
+        lab = Lab(machines.slots, width, self._files, recorder, Progress(config))
+        policy = settings.policy(config.stash.get(POLICY, Policy()))
+        trials = Trials(settings, self._files, recorder)
+        context = Context(settings, policy, lab, trials, {t.ref: t for t in tests}, seconds)
+        commands = Commands(config, context, self._start.hash_seed)
+        reporter = Reporter(session, context, journal, commands)
+        return Campaign(context, tests, known_states, machines, commands, reporter)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        with sheltered(self._config, self._start.sys_path):
+            self._conduct(session)
+        return True
+
+    def _conduct(self, session: pytest.Session) -> None:
+        with _as_usage_error():
+            campaign = self._campaign(session)
+        lab, errors = campaign.context.lab, session.testsfailed
+        stopped: BaseException | None = None
+        with lab.interrupts.deferred():
+            try:
+                goes_on = self._config.getoption("continue_on_collection_errors")
+                if errors and self._whole_suite and not goes_on:
+                    raise session.Interrupted(
+                        f"{errors} error{'s' * (errors != 1)} during collection"
+                    )
+                self._plan.run(campaign)
+                self._machines.rest()
+            except KeyboardInterrupt as interrupt:
+                stopped = interrupt.with_traceback(None)
+            except WorkerError as error:
+                stopped = pytest.exit.Exception(
+                    f"gpu-suite: {error}", pytest.ExitCode.INTERNAL_ERROR
+                )
+            finally:
+                lab.close()
+                self._machines.close()
+                # A hook finds that a worker has removed its file, or that its GPU memory is gone.
+                cleanup.forgive(self._config, Exception if self._released else FileNotFoundError)
+            self._outcome = self._plan.finish(campaign, stopped is None)
+        if stopped is not None:
+            raise stopped
+        halt = campaign.tally.halt
+        spoiled = any(ending.spoiled for ending in campaign.tally.endings)
+        self._decides = halt in (None, MAXFAIL) or spoiled
+        _pass_on(session, halt)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None]:
+        """`session.testsfailed` stays what pytest has counted. The exit code is the gate's."""
+        outcome = self._outcome
+        if outcome is None or not self._decides:
+            return (yield)
+        code = outcome.exit_code(session.testsfailed)
+        if code or session.exitstatus == pytest.ExitCode.TESTS_FAILED:
+            session.exitstatus = code
+        try:
+            return (yield)
+        finally:
+            session.exitstatus = gate.after_hooks(code, session.exitstatus, outcome.endings)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_terminal_summary(self, terminalreporter: Any) -> Generator[None]:
+        with summary.commands_stopped(terminalreporter):
+            yield
+        if self._outcome is not None:
+            summary.write(terminalreporter, self._outcome)
+
+
+def _pass_on(session: pytest.Session, halt: Halt | None) -> None:
+    """End the session as it would have ended, had the tests run in this process."""
+    if halt is None:
+        return
+    if halt.how == "exit":
+        pytest.exit(halt.reason, halt.returncode)
+    if halt.how == "interrupt":
+        raise KeyboardInterrupt(halt.reason)
+    if halt.how == "stop" or session.shouldstop:
+        session.shouldstop = session.shouldstop or halt.reason
+        raise session.Interrupted(session.shouldstop)
+    session.shouldfail = session.shouldfail or halt.reason
+    raise session.Failed(session.shouldfail)

@@ -1,0 +1,221 @@
+"""Never green where plain pytest is red, and a known test excuses only its own failure."""
+
+import pytest
+
+from support.hasty import hasten
+
+MODES = ["both", "triage", "sequence", "isolated"]
+ABORTS_AT_EXIT = {
+    "in C": "def test_a(): libc = ctypes.CDLL(None); libc.on_exit(libc.abort, None)",
+    "in a finaliser": "class Bomb: __del__ = os.abort\ndef test_a(): KEPT.append(Bomb())",
+    "in a handler": "atexit.register(lambda: KEPT and os.abort())\ndef test_a(): KEPT.append(1)",
+}
+
+
+@pytest.mark.parametrize(
+    ("mode", "where"),
+    [*((mode, "in C") for mode in MODES), *(("isolated", w) for w in list(ABORTS_AT_EXIT)[1:])],
+)
+def test_a_crash_at_exit_counts(suite, mode, where):
+    suite.write(
+        test_a=f"import atexit, ctypes, os; KEPT = []\n{ABORTS_AT_EXIT[where]}\ndef test_b(): pass"
+    )
+    result = suite.run(f"--gpu-mode={mode}")
+    assert (result.status, result.counts) == (1, {"passed": 2})
+    assert "SIGABRT" in result.out and "ended badly" in result.out
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_status_from_sessionfinish_counts_beside_a_known_failure(suite, mode):
+    suite.write(
+        {"known.txt": "test_a.py::test_known"},
+        conftest="""
+        LEAKS = []
+        def pytest_runtest_call(item): LEAKS.extend(item.iter_markers("leaks"))
+        def pytest_configure(config): config.addinivalue_line("markers", "leaks")
+        def pytest_sessionfinish(session): session.exitstatus = 7 if LEAKS else 0
+        """,
+        test_a="import pytest\n@pytest.mark.leaks\ndef test_a(): pass\ndef test_known(): 1 / 0",
+    )
+    result = suite.run(f"--gpu-mode={mode}", "--gpu-known=known.txt", "--gpu-bisect-time=0")
+    assert (result.status, result.counts) == (7, {"passed": 1, "xfailed": 1})
+
+
+@pytest.mark.parametrize(("gate", "status"), [("failed", 1), ("none", 0)])
+def test_sessionfinish_sees_the_count_of_plain_pytest(suite, gate, status):
+    hook = "def pytest_sessionfinish(session): print(session.testsfailed, file=open('seen', 'a'))"
+    suite.write(conftest=hook, test_a="\n".join(f"def test_{n}(): 1 / 0" for n in range(3)))
+    assert suite.run("--gpu-mode=sequence", f"--gpu-fail-on={gate}").status == status
+    assert (suite.path / "seen").read_text().split() == ["3", "3"]
+
+
+@pytest.mark.parametrize("statement", ["shouldfail = 'enough'", "testsfailed += 1"])
+def test_a_session_that_a_test_fails_without_failing_itself(suite, statement):
+    suite.write(test_a=f"def test_a(request): request.session.{statement}")
+    assert suite.plain().status == suite.run("--gpu-mode=triage").status == 1
+
+
+WIDE = """
+    import os, pytest
+
+    @pytest.fixture(scope="session", params={params})
+    def pool(request):
+        yield
+        if request.param == 1: {ending}
+
+    def test_user(pool): pass
+    def test_known({uses}): assert {passes}
+"""
+
+
+@pytest.mark.parametrize(
+    ("ending", "passes", "params", "uses"),
+    [
+        ("raise RuntimeError", True, [1], ""),
+        ("raise RuntimeError", False, [1], ""),
+        ("os.abort()", True, [1], ""),
+        ("raise RuntimeError", True, [1, 2], "pool"),
+    ],
+)
+def test_a_known_test_does_not_hide_a_wide_teardown(suite, ending, passes, params, uses):
+    source = WIDE.format(ending=ending, passes=passes, params=params, uses=uses)
+    names = ["known"] if not uses else ["known[1]", "known[2]", "user[2]"]
+    suite.write({"known.txt": "\n".join(f"test_a.py::test_{n}" for n in names)}, test_a=source)
+    result = suite.run("--gpu-mode=sequence", "--gpu-known=known.txt")
+    assert (result.status, result.counts["error"]) == (1, 1)
+    assert "does not excuse" in result.out
+
+
+@pytest.mark.parametrize("seed", [None, "random", "5"])
+def test_every_process_goes_through_a_set_alike_and_tests_see_no_seed(suite, seed):
+    suite.environ |= {"PYTHONHASHSEED": seed} if seed else {}
+    suite.write(
+        test_a=f"""
+        import os, pathlib, pytest
+
+        for number, kind in enumerate(set("abcdefgh")):
+            globals()[f"test_{{number}}"] = lambda kind=kind: None if kind != "c" else 1 / 0
+
+        @pytest.mark.parametrize("path", list(set(map(pathlib.Path, "xyz"))))
+        def test_path(path): assert path.name != "y"
+
+        def test_environment(): assert os.environ.get("PYTHONHASHSEED") == {seed!r}
+        """
+    )
+    result = suite.run("--gpu-mode=triage")
+    assert result.counts == {"failed": 2, "passed": 10}
+    failed = [entry for entry in result.json["tests"] if entry["verdict"] != "passed"]
+    assert [entry["verdict"] for entry in failed] == ["failed"] * 2
+    assert suite.shell(failed[0]["reproduce"]).counts == {"failed": 1}
+
+
+def test_an_id_that_varies_runs_with_the_values_that_were_collected(suite):
+    suite.write(
+        test_a="""
+        import os, pytest
+
+        @pytest.mark.parametrize("pid", [os.getpid()])
+        def test_value(pid): print(pid, file=open("values", "a"))
+
+        globals()[f"test_named_{os.getpid()}"] = lambda: None
+        """
+    )
+    result = suite.run("--gpu-mode=sequence")
+    (value, passed), (named, lost) = result.verdicts.items()
+    assert value == f"test_value[{(suite.path / 'values').read_text().strip()}]"
+    assert (passed, lost, result.status) == ("passed", "unresolved", 1)
+    assert f"UNRESOLVED  test_a.py::{named}" in result.out
+
+
+@pytest.mark.parametrize("mode", ["both", "isolated"])
+def test_tests_that_share_an_id_each_run_and_each_have_an_entry(suite, mode):
+    suite.write(
+        test_a="""
+        import pytest
+
+        @pytest.mark.parametrize("second", ["b-c", "c"])
+        @pytest.mark.parametrize("first", ["a", "a-b"])
+        def test_it(first, second): assert (first, second) != ("a-b", "c")
+        """
+    )
+    result = suite.run(f"--gpu-mode={mode}")
+    twins = [e["verdict"] for e in result.json["tests"] if e["nodeid"].endswith("[a-b-c]")]
+    assert (twins, result.counts) == (["passed", "failed"], {"failed": 1, "passed": 3})
+
+
+def test_packages_from_elsewhere_keep_their_tests_apart(suite, tmp_path):
+    files = {
+        "pk/__init__.py": "",
+        "pk/test_c.py": "def test(): 1 / 0",
+        "pk/test_d.py": "def test(): 0",
+    }
+    suite.write(files)
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    suite.environ["PYTHONPATH"] = str(suite.path)
+    result = suite.run("--pyargs", "pk.test_c", "pk.test_d", cwd=elsewhere)
+    assert [entry["verdict"] for entry in result.json["tests"]] == ["failed", "passed"]
+
+
+def test_a_random_order_keeps_the_users_of_a_wide_parameter_together(suite):
+    cases = "import pytest\n@pytest.mark.parametrize('n', range(5))\ndef test(n): pass"
+    suite.write(
+        conftest="""
+        import pytest
+
+        @pytest.fixture(scope="session", autouse=True, params="ab")
+        def weights(request): print(request.param, file=open("loads", "a"))
+        """,
+        test_a=cases,
+        test_b=cases,
+    )
+    suite.run("--gpu-mode=sequence", "--gpu-order=random:1")
+    assert sorted((suite.path / "loads").read_text().split()) == ["a", "b"]
+
+
+def test_a_secret_in_an_id_is_masked_and_the_id_still_finds_its_test(suite):
+    hasten(suite)
+    suite.environ["API_TOKEN"] = secret = "tok-4f9a7c21e6b8"
+    suite.write(
+        test_a="""
+        import os, pytest
+
+        @pytest.mark.parametrize("token", [os.environ["API_TOKEN"]])
+        def test_polluter(token): os.environ["X"] = "1"
+
+        @pytest.mark.parametrize("token", [os.environ["API_TOKEN"]])
+        def test_victim(token): assert "X" not in os.environ
+        """
+    )
+    result = suite.run("--gpu-mode=triage", "--gpu-write-known=known.txt")
+    written = [
+        path for path in suite.path.rglob("*") if path.is_file() and "cache" not in str(path)
+    ]
+    assert [path for path in written if secret.encode() in path.read_bytes()] == []
+    assert suite.shell(result.tests["test_victim[***]"]["reproduce"]).counts["failed"] == 1
+    assert suite.run("--gpu-mode=sequence", "--gpu-known=known.txt").status == 0
+
+
+@pytest.mark.parametrize("ending", ["time.sleep(60)", "os.abort()"])
+def test_a_secret_that_a_fixture_set_before_a_hang_or_a_crash_is_masked(suite, ending):
+    suite.write(
+        test_a=f"""
+        import os, time, pytest
+
+        @pytest.fixture
+        def token(monkeypatch): monkeypatch.setenv("API_TOKEN", "8b6e12c7a9f4-kot"[::-1])
+
+        def test_it(token):
+            print("using", os.environ["API_TOKEN"], flush=True)
+            {ending}
+        """
+    )
+    result = suite.run("--gpu-mode=sequence", "--gpu-timeout=1")
+    assert "using ***" in result.tests["test_it"]["details"]
+    assert "4f9a7c21" not in result.text + (suite.path / ".gpu-suite/report.html").read_text()
+
+
+def test_a_hook_that_fails_is_said(suite):
+    suite.write(conftest="def pytest_gpu_watch(): return 1 / 0", test_a="def test_a(): pass")
+    result = suite.run("--gpu-mode=triage")
+    assert result.status == 0
+    assert "Not run: pytest_gpu_watch (it failed with ZeroDivisionError" in result.out
