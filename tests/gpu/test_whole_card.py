@@ -75,19 +75,23 @@ def test_healthy_tests_stay_green(tmp_path):
     assert list(done.executions("state")["outcome"]) == ["passed"] * 2 * len(done.result["tests"])
 
 
-@pytest.mark.parametrize(
-    ("library", "source"),
-    [
-        ("cupy", "POOL = cupy.empty(cupy.cuda.runtime.memGetInfo()[1] * 6 // 10, 'u1')"),
-        ("jax", "POOL = jax.numpy.ones(3)\ndef test_third(): jax.numpy.ones(THIRD // 4)[0].item()"),
-    ],
-)
-@pytest.mark.parametrize("environ", [{}, {"XLA_PYTHON_CLIENT_PREALLOCATE": "true"}])
-def test_what_an_import_reserves_is_left_to_the_worker(tmp_path, library, source, environ):
-    if find_spec(library) is None:
+RESERVING = {
+    "cupy": "import cupy\nPOOL = cupy.empty(MOST, 'u1')",
+    "cupy, from the driver's pool": "import cupy\nPOOL = cupy.cuda.malloc_async(MOST)",
+    "torch": "import torch\nPOOL = torch.empty(MOST, dtype=torch.uint8, device='cuda')",
+    "jax": "import jax\nPOOL = jax.numpy.ones(3)",
+    "jax, told to": "os.environ['XLA_PYTHON_CLIENT_PREALLOCATE'] = 'true'\n"
+    "import jax\nPOOL = jax.numpy.ones(3)",
+}
+
+
+@pytest.mark.parametrize("how", RESERVING)
+def test_what_an_import_reserves_is_left_to_the_worker(tmp_path, how):
+    if find_spec(library := how.partition(",")[0]) is None:
         pytest.skip(f"needs {library}")
-    head = f"import {library}\nTHIRD = {inventory().cards[0].memory_bytes // 3}"
-    write_suite(tmp_path, head, source, "def test_it(): assert POOL[0] is not None")
-    done = run(tmp_path, **environ)
+    head = f"import os\nMOST = {inventory().cards[0].memory_bytes * 6 // 10}"
+    body = "jax.numpy.ones(MOST // 6).block_until_ready()" if library == "jax" else "pass"
+    write_suite(tmp_path, head, RESERVING[how], f"def test_it(): {body}")
+    done = run(tmp_path, "--gpu-mode=triage")
     assert (done.status, done.findings, done.not_run) == (0, {}, {})
-    assert "Traceback" not in done.output
+    assert " passed in " in done.output.splitlines()[-1]

@@ -109,6 +109,25 @@ def test_every_process_goes_through_a_set_alike_and_tests_see_no_seed(suite, see
     assert suite.shell(failed[0]["reproduce"]).counts == {"failed": 1}
 
 
+def test_a_set_of_constants_has_one_order_whether_or_not_it_was_cached(suite):
+    words = ", ".join(repr(f"w{n}") for n in range(40))
+    note = "with open('orders', 'a') as file: print(*{%s}, file=file)\n" % words  # noqa: UP031
+    suite.write(
+        helper=note.replace("*", "'helper', *"), test_a=f"import helper\n{note}def test(): 0"
+    )
+    assert suite.run().status == 0
+    lines = (suite.path / "orders").read_text().splitlines()
+    assert (len(lines), len(set(lines))) == (6, 2)
+
+
+def test_subtests_count_towards_maxfail_as_in_plain_pytest(suite):
+    if pytest.version_tuple < (9,):
+        pytest.skip("needs the subtests fixture")
+    suite.write(test_a="def test_a(subtests):\n with subtests.test(): 1 / 0\ndef test_b(): pass")
+    expected = suite.plain("--maxfail=2").counts
+    assert suite.run("--gpu-mode=sequence", "--maxfail=2").counts == expected
+
+
 def test_an_id_that_varies_runs_with_the_values_that_were_collected(suite):
     suite.write(
         test_a="""

@@ -159,12 +159,6 @@ def busy() -> bool:
     return len(finished) < len(answers)
 
 
-def release() -> None:
-    """Destroy this process's primary contexts, and so give back all that was allocated in them."""
-    for device in active_devices():
-        checked(_driver.cuDevicePrimaryCtxReset(device))
-
-
 def synchronize() -> None:
     """Wait for this thread's context and for every primary one. Raises DriverError."""
     if current_device() is not None:

@@ -1,35 +1,48 @@
 """Keeps the main process off the card. It only collects, but an import can reserve most of it."""
 
-import os
-from collections.abc import Callable
+from collections.abc import Iterator
+from typing import Any
 
 from gpu_suite.device import context
-from gpu_suite.device.footprint import Footprint
 
 # For libraries that would take most of the card for their first array.
 MODEST = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
-_MOST_BYTES = 3 << 29  # more than a context and the libraries' kernels
+_LARGE_BYTES = 256 << 20
+_LARGEST_RANGE = 1 << 42
 
 
-def be_modest() -> Callable[[], None]:
-    """Returns what takes it back."""
-    added = [name for name in MODEST if name not in os.environ]
-    os.environ.update({name: MODEST[name] for name in added})
+def free_large_allocations() -> int:
+    """Whichever library made them, and behind its back. Returns their bytes.
 
-    def undo() -> None:
-        for name in added:
-            os.environ.pop(name, None)
+    Destroying the context would free more, but crashes a library whose threads still use it.
+    """
+    freed = 0
+    for device in context.active_devices():
+        with context.primary_context(device):
+            cuda = context.driver()
+            for base, size in list(_large_allocations(cuda)):
+                cuda.cuCtxSynchronize()
+                if int(cuda.cuMemFree(base)[0]):  # it was mapped piece by piece
+                    handle = context.checked(cuda.cuMemRetainAllocationHandle(base))
+                    context.checked(cuda.cuMemUnmap(base, size))
+                    cuda.cuMemRelease(handle)
+                    cuda.cuMemRelease(handle)  # for the library, if it still holds it
+                freed += size
+            status, pool = cuda.cuDeviceGetMemPool(device)
+            if freed and not int(status):
+                cuda.cuMemPoolTrimTo(pool, 0)
+    return freed
 
-    return undo
 
-
-def reserved() -> int:
-    """The bytes that this process holds on its cards, if that is more than any context takes."""
-    if not (devices := context.active_devices()):
-        return 0
-    held = Footprint().read(devices)
-    if held is None:  # NVML knows it by another pid, so count what anybody holds
-        with context.primary_context(devices[0]):
-            status, free, total = context.driver().cuMemGetInfo()
-        held = 0 if int(status) else total - free
-    return held if held > _MOST_BYTES * len(devices) else 0
+def _large_allocations(cuda: Any) -> Iterator[tuple[int, int]]:
+    """The driver has no list. But they lie in addresses that it keeps the host out of."""
+    with open("/proc/self/maps", encoding="utf-8", errors="replace") as maps:
+        ranges = [line.split()[0].split("-") for line in maps if line.split()[1][:3] == "---"]
+    for start, end in ((int(first, 16), int(last, 16)) for first, last in ranges):
+        address = start + _LARGE_BYTES - 1
+        while address < min(end, start + _LARGEST_RANGE):
+            status, base, size = cuda.cuMemGetAddressRange(address)
+            if not int(status) and size >= _LARGE_BYTES:
+                yield int(base), size
+                address = int(base) + size - 1
+            address += _LARGE_BYTES

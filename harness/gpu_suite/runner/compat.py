@@ -24,6 +24,30 @@ def spare_asserts(manager: pytest.PytestPluginManager, packages: Collection[str]
     marked.difference_update([name for name in marked if name.partition(".")[0] in packages])
 
 
+def compile_as_if_cached(patch: pytest.MonkeyPatch) -> None:
+    """A set of constants has one order when it is compiled, and another when it is read back
+    from a `.pyc`. Every process of a run must see the same, whichever came to the file first."""
+    import marshal
+    from importlib.machinery import SourceFileLoader
+
+    from _pytest.assertion import rewrite
+
+    rewritten, compiled = rewrite._rewrite_test, SourceFileLoader.source_to_code
+
+    def rewrite_test(*args: Any) -> Any:
+        __tracebackhide__ = True
+        status, code = rewritten(*args)
+        return status, marshal.loads(marshal.dumps(code))
+
+    def source_to_code(*args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        return marshal.loads(marshal.dumps(compiled(*args, **kwargs)))
+
+    if not sys.dont_write_bytecode:
+        patch.setattr(rewrite, "_rewrite_test", rewrite_test)
+        patch.setattr(SourceFileLoader, "source_to_code", source_to_code)
+
+
 def is_the_command() -> bool:
     """Whether pytest is this process's whole job, and no program has called `pytest.main`."""
     callers = {

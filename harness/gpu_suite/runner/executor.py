@@ -141,7 +141,10 @@ class Executor:
         if len(reports) > 3:
             # A test whose subtests failed turns failed only in this hook.
             for report in reports:
+                failed = report.failed
                 config.hook.pytest_report_teststatus(report=report, config=config)
+                if report.failed and not failed:
+                    setattr(report, packing.UNCOUNTED, True)
         self._add_complaint(measured)
         if reports:
             junit.attach(config, reports[0])
@@ -192,13 +195,17 @@ class Executor:
             if not self._failures_left:
                 self._session.shouldfail = MAXFAIL.reason
 
-    @pytest.hookimpl(trylast=True)
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> Generator[None]:
+        before = self._session.testsfailed
+        yield
         self._reports.append(report)
         if report.outcome == "rerun":  # type: ignore[comparison-overlap]
             self._raised = None
-        elif report.failed and not hasattr(report, "wasxfail"):
+        elif self._session.testsfailed > before and report.failed:
             self._count_failure(report)
+        elif report.failed:  # it turned failed for its subtests, after pytest had looked
+            setattr(report, packing.UNCOUNTED, True)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(

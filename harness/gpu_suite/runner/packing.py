@@ -18,6 +18,7 @@ from gpu_suite.runner import compat
 from gpu_suite.runner.channel import pack, plain, unpack
 from gpu_suite.runner.messages import Account, Raised
 
+UNCOUNTED = "gpu_suite_uncounted"  # marks a failed report that is not in `testsfailed`
 _LONGEST_MESSAGE = 4_000
 _LONGEST_DETAILS = 60_000
 _MOST_RELATIVES = 24

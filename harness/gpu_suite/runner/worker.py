@@ -193,6 +193,7 @@ class Worker:
         if setup.forks:
             self._safety = forking.Safety()
         os.environ.update(setup.environ)
+        compat.compile_as_if_cached(pytest.MonkeyPatch())
         early_config.stash[CARDS] = setup.cards
         self._options = muting.options(setup.official, setup.own_files) | self._start.options
         self._options["basetemp"] = self._basetemp()

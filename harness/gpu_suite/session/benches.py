@@ -125,7 +125,8 @@ class Bench:
 
     def series(self, arms: Sequence[Steps], minimal: bool, together: bool) -> Iterator[Sign]:
         cause, policy = max(arms, key=len), self.context.policy
-        if minimal and not isinstance(self.named(cause)[0], Under):
+        told = self._series is not None and self._series.cause == self.named(cause)
+        if minimal and not told and not isinstance(self.named(cause)[0], Under):
             probable = listed(self.named(cause), self.context.name)
             role = "probably needs" if self.brittle else "is probably broken by"
             self._lab.say(f"{self.test.nodeid} {role} {probable} (not confirmed yet)")

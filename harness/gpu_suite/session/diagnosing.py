@@ -48,7 +48,7 @@ class Diagnosis:
         turn = next(filter(None, (test.failing_turn for test in tests)), None)
         if turn is not None and self._time_left > 0 and cores() > self._lab.width > 1:
             bench = self._bench(Subject(turn, turn.execution, False), [])
-            self._start_interpreters(bench, self._case(bench, False), cores() - self._lab.width)
+            self._start_interpreters(bench, self._case(bench, False))
 
     def examine(self, tests: Sequence[Test], suite: Sequence[Test] | None = None) -> None:
         """`suite` has the tests that may have left files behind, if not `tests`."""
@@ -170,14 +170,15 @@ class Diagnosis:
             start_seconds=self._context.start_seconds + subject.test.seconds,
         )
 
-    def _start_interpreters(self, bench: OrderBench, case: Case, most: int) -> None:
+    def _start_interpreters(self, bench: OrderBench, case: Case) -> None:
         """For the confirmation, so that they do their imports while the search goes on."""
         if bench.width == 1:
             return
-        pairs = self._policy.pairs_for()
+        # The search takes one of them too. On few cores they would only hold it up.
+        pairs, most = self._policy.pairs_for(), cores() + 1 if cores() > 4 else cores() - 1
         jobs = [bench.job(arm, Purpose.CONFIRM, "fresh") for arm in (ALONE, *case.hints[:1])]
         if len({job.trial.imports and job.trial.imports[0] for job in jobs}) == 1:
-            self._lab.expect(jobs[0], min(2 * pairs, most), begin=True)
+            self._lab.expect(jobs[0], min(2 * pairs + 1, most), begin=True)
         else:
             for job in jobs:
                 self._lab.expect(job, min(pairs, most // 2), begin=True)
@@ -206,7 +207,7 @@ class Diagnosis:
                 f"replaying {test.nodeid}, which ran after {counted(len(bench.turns), 'test')}"
             )
         if case.search:
-            self._start_interpreters(bench, case, cores() - 1)
+            self._start_interpreters(bench, case)
         steps = self._inquire(bench, case)
         finding = context.finding(test)
         if finding.confirmed:

@@ -13,7 +13,7 @@ from gpu_suite.lab.suite import Test
 from gpu_suite.model.findings import Finding
 from gpu_suite.model.records import Entry
 from gpu_suite.runner import junit, sightings, timings
-from gpu_suite.runner.packing import unpack_reports
+from gpu_suite.runner.packing import UNCOUNTED, unpack_reports
 from gpu_suite.session.commands import Commands
 from gpu_suite.session.context import Context
 
@@ -75,6 +75,8 @@ class Reporter:
                 vars(report).update(node=node, worker_id=node.gateway.id)
             junit.deliver(item.config, report)
             timings.deliver(item.config, report)
+            if vars(report).pop(UNCOUNTED, False) and report.failed:
+                session.testsfailed -= not hasattr(report, "wasxfail")
             hook.pytest_runtest_logreport(report=report)
         hook.pytest_runtest_logfinish(nodeid=item.nodeid, location=location)
         for warning in warnings:

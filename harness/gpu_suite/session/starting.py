@@ -8,7 +8,7 @@ from typing import NamedTuple
 import pytest
 
 from gpu_suite import hashing
-from gpu_suite.runner import interpreters
+from gpu_suite.runner import compat, interpreters
 
 
 class Start(NamedTuple):
@@ -18,6 +18,7 @@ class Start(NamedTuple):
     sys_path: list[str]
     hash_seed: int | None
     time: float
+    is_command: bool  # the process ends when pytest does
     had_cuda: bool  # a program that calls `pytest.main` may be using the card itself
 
 
@@ -30,5 +31,9 @@ def begin(config: pytest.Config) -> Start:
 
     from gpu_suite.device import context, reserving
 
-    config.add_cleanup(reserving.be_modest())
-    return Start(environ, sys_path, seed, now, context.cuda_started())
+    patch = pytest.MonkeyPatch()
+    config.add_cleanup(patch.undo)
+    compat.compile_as_if_cached(patch)
+    for name, value in reserving.MODEST.items():
+        patch.setenv(name, value)
+    return Start(environ, sys_path, seed, now, compat.is_the_command(), context.cuda_started())

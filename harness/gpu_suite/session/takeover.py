@@ -1,5 +1,6 @@
 """The plugin that takes over pytest's test loop under `--gpu-suite`."""
 
+import atexit
 import time
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
@@ -8,7 +9,6 @@ from typing import Any, Protocol
 import pytest
 
 from gpu_suite import gating
-from gpu_suite.device import context as cuda
 from gpu_suite.device import problems, reserving
 from gpu_suite.diagnosis import gate
 from gpu_suite.diagnosis.policy import Policy
@@ -143,10 +143,9 @@ class Takeover:
     def _leave_the_card(self, recorder: Recorder) -> None:
         """Give back what an import has reserved. The workers need it for the same import."""
         with problems.attempt("freeing the GPU memory of the main process"):
-            if not self._start.had_cuda and reserving.reserved():
+            if not self._start.had_cuda and reserving.free_large_allocations():
                 self._machines.stop_collecting()  # they had to make do with the rest
                 self._released = True
-                cuda.release()
         recorder.add_problems(problems.take())
 
     def _campaign(self, session: pytest.Session) -> Campaign:
@@ -224,6 +223,8 @@ class Takeover:
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None]:
         """`session.testsfailed` stays what pytest has counted. The exit code is the gate's."""
         outcome = self._outcome
+        if self._released and self._start.is_command:
+            atexit.register(cleanup.end_abruptly, session)
         if outcome is None or not self._decides:
             return (yield)
         code = outcome.exit_code(session.testsfailed)

@@ -92,7 +92,8 @@ def _session(case, reference, expected, ours):
         yield from _same("JUnit", list(plain - own), list(own - plain))
     if "from a set" in case.parts:
         runs = [ours, first] if case.fixed_hash_seed else [ours]
-        hashes = {each["hash"] for run in runs for each in run.events("collected")}
+        first_two = slice(None if case.mode == "sequence" else 2)  # replays draw their own
+        hashes = {each["hash"] for run in runs for each in run.events("collected")[first_two]}
         yield from _unless(len(hashes) <= 1, "hash seed", "one seed", len(hashes))
 
 

@@ -11,7 +11,8 @@ class Difference(Enum):
         "start.md: If a test crashes, hangs or leaves a fatal CUDA error, it takes the failure "
         "and a new worker goes on."
     )
-    EXIT_CODES = "reference.md: Exit codes are pytest's"  # so 1 for a crash at exit, not a signal
+    EXIT_CODES = "start.md: A crash at the process's exit gives exit code 1."
+    MAIN_COLLECTS = "scaling.md: Unlike xdist's controller, the main process collects the suite too"
     ONE_PHASE = "reference.md: that phase alone, with pytest's outcomes as verdicts."
     BRITTLE = (
         "scaling.md: The main process reports each test once: its run in the sequence, or its run "

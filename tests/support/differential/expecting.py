@@ -113,7 +113,13 @@ class _Expecter:
         due = outcome.fails_itself or (self.case.mode == "both" and outcome.word != "failed")
         if self.stopped or not due:
             test.alone.add(None)
-        if outcome.fails_itself:
+        if any(each["wide"] and each["when"] == "setup" for each in outcome.reports):
+            test.verdict = {
+                "failed",
+                "victim",
+                "unresolved",
+            }  # it met the last parameter's teardown
+        elif outcome.fails_itself:
             test.verdict = {"failed"} if alone.fails_itself else {"victim", "unresolved"}
             if alone.word == "skipped" or alone.fails_in_wide_teardown:
                 test.verdict |= {"failed"}
@@ -157,6 +163,9 @@ class _Expecter:
             statuses.add(1)
         if red or not self.case.dist:
             statuses |= {each["status"] for run in alone for each in run.events("status")}
+        if self.case.dist and (by_workers := last.events("status")):
+            self.differs(Difference.MAIN_COLLECTS)  # so it has conftests that xdist's would not
+            statuses |= {each["status"] for each in by_workers}
         if reference.after_failure and (self.red or self.may_be_red):
             statuses |= {each["status"] for each in reference.after_failure.events("status")}
         return statuses

@@ -81,7 +81,7 @@ def pytest_runtest_makereport(item):
 
 
 def _is_wide(report):
-    return report.when == "teardown" and WIDE_TEARDOWN in report.longreprtext
+    return report.when != "call" and WIDE_TEARDOWN in report.longreprtext
 
 
 @pytest.hookimpl(trylast=True)  # the terminal fails a test for its subtests first

@@ -131,11 +131,15 @@ def cuStreamQuery(stream):
         raise Failure(600)
 
 
-@_call(0)
-def cuDevicePrimaryCtxReset(device):
-    process.stack.pop(device, None)
-    process.allocated[device] = 0
-    process.contexts.clear()
+@_call(2)
+def cuMemGetAddressRange(address):
+    """The pretend memory has no addresses."""
+    raise Failure(1)
+
+
+@_call(1)
+def cuDeviceGetMemPool(device):
+    return device
 
 
 @_call(1)
