@@ -153,6 +153,13 @@ def from_a_finalizer(error: BaseException) -> bool:
     return any(frame.f_code is code for frame, _ in walk_tb(error.__traceback__))
 
 
+def has_late_warnings(config: pytest.Config) -> bool:
+    """Whether a finaliser or a thread has raised since the last test. `-W error` fails on that."""
+    keys = {"unraisableexception": "unraisable_exceptions", "threadexception": "thread_exceptions"}
+    found = (getattr(sys.modules.get(f"_pytest.{name}"), key, None) for name, key in keys.items())
+    return any(key is not None and config.stash.get(key, None) for key in found)
+
+
 def global_capture(config: pytest.Config) -> Any:
     """With `out` and `err`; None while nothing is captured."""
     return getattr(config.pluginmanager.get_plugin("capturemanager"), "_global_capturing", None)

@@ -49,6 +49,7 @@ class Executor:
         self._official = official
         self._failures_left = 0
         self.unexplained = False  # a plugin has counted a failure that no report has
+        self.halted = False
         self._counted = 0
         self._stopping = self._interruptible = self._interrupted = False
         # Of the running test:
@@ -78,6 +79,7 @@ class Executor:
         if halt is None:
             self.unexplained = not self._counted and self._session.testsfailed > 0
             return int(self._session.testsfailed > 0)
+        self.halted = True
         self._channel.send(halt)
         if halt.returncode is not None:
             return int(halt.returncode)

@@ -8,6 +8,7 @@ import stat
 import sys
 import threading
 import warnings
+from collections.abc import Sequence
 from contextlib import suppress
 from traceback import walk_stack
 from typing import Any
@@ -59,14 +60,14 @@ def reseed() -> None:
         numpy_random.seed()
 
 
-def project_implements(config: pytest.Config, *hooks: str) -> bool:
-    """Whether a conftest, or another plugin that is no installed package, has one of these."""
+def implements(config: pytest.Config, hooks: Sequence[str], installed: bool = False) -> bool:
+    """Whether a conftest or a plugin of the project has one of these, or an `installed` one."""
     for hook in hooks:
         for each in getattr(config.hook, hook).get_hookimpls():
             function = each.function
             path = getattr(getattr(function, "__code__", None), "co_filename", "")
             ours = getattr(function, "__module__", "").partition(".")[0] in _NO_PROJECT
-            if not ours and ("-packages" not in path or path.endswith("conftest.py")):
+            if not ours and (installed or "-packages" not in path or path.endswith("conftest.py")):
                 return True
     return False
 

@@ -95,6 +95,13 @@ def forget_passes(config: pytest.Config) -> None:
         reporter.stats.get(category, []).clear()
 
 
+def forget_interrupt(config: pytest.Config) -> None:
+    """A worker ends its session with `pytest.exit`. Wording that would take 0.1 s."""
+    for each in config.hook.pytest_keyboard_interrupt.get_hookimpls():
+        if not (each.wrapper or each.hookwrapper):
+            each.function = lambda *_: None  # type: ignore[misc]
+
+
 def spare_cache(config: pytest.Config) -> None:
     """`--lf` must remember what the main process reported, not what this one saw."""
     cache: Any = getattr(config, "cache", None)

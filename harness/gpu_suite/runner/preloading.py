@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import pytest
 
-from gpu_suite.runner.forking import project_implements
+from gpu_suite.runner.forking import implements
 from gpu_suite.runner.messages import Preload, Preloaded
 
 _SLOW_SECONDS = 0.05
@@ -89,7 +89,7 @@ def preload(config: pytest.Config, asked: Preload) -> Preloaded:
     """In a worker, during collection. If an import raises, the process is of no further use."""
     mode = config.getoption("importmode")
     in_package = os.path.exists(os.path.join(asked.root, asked.steps[0], "__init__.py"))
-    if project_implements(config, *_EARLIER_HOOKS) or (mode == "importlib" and in_package):
+    if implements(config, _EARLIER_HOOKS) or (mode == "importlib" and in_package):
         return Preloaded(0, False)
     if mode == "prepend" and sys.path[0] != asked.root:  # as pytest is about to
         sys.path.insert(0, asked.root)

@@ -8,12 +8,9 @@ On the way to either of the last two it can also pause at an import. One that is
 template. Its child carries on from the same point.
 """
 
-import atexit
 import gc
 import os
 import sys
-import threading
-import time
 from collections.abc import Generator
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from importlib.machinery import ModuleSpec
@@ -26,7 +23,7 @@ import pytest
 from gpu_suite import hashing
 from gpu_suite.device import context, problems
 from gpu_suite.gating import CARDS, WORKER
-from gpu_suite.runner import compat, forking, junit, messages, muting, preloading
+from gpu_suite.runner import compat, exiting, forking, junit, messages, muting, preloading
 from gpu_suite.runner.channel import Channel, Closed, plain
 from gpu_suite.runner.executor import Executor
 from gpu_suite.runner.instruments import Instruments
@@ -34,7 +31,7 @@ from gpu_suite.runner.matching import Finder, relative
 from gpu_suite.runner.outputs import Outputs
 
 M = TypeVar("M")
-_THREAD_SECONDS = 5
+_LAST_HOOKS = "pytest_sessionfinish", "pytest_unconfigure"
 
 
 class Worker:
@@ -48,8 +45,9 @@ class Worker:
         self._checkpoints: preloading.Checkpoints | None = None
         self._forking = False
         self._in_session = False
-        self._owns_session = True
-        self._ends_for_real = False
+        self._owns_session = self._hooks_wait = True
+        self._ends_for_real = self._forked = False
+        self._fork_exit: exiting.ForkExit | None = None
         self._setup: messages.Configure | None = None
         self._options: dict[str, Any] = {}
         self._xml_path: str | None = None
@@ -80,6 +78,7 @@ class Worker:
                     self._preload(command)
                 case messages.Check():
                     context.preload()
+                    self._fork_exit = exiting.ForkExit()
                     last_safe = self._checkpoints.last_safe if self._checkpoints else None
                     self._channel.send(messages.Checked(self._objection(), last_safe))
                 case messages.Fork(stem):
@@ -106,9 +105,7 @@ class Worker:
         config, folder = self._config, os.path.realpath(os.path.dirname(self._outputs.stem))
         self._outputs.adopt(config)
         official = self._in_session and self._setup is not None and self._setup.official
-        if official and forking.project_implements(
-            config, "pytest_sessionfinish", "pytest_unconfigure"
-        ):
+        if official and forking.implements(config, _LAST_HOOKS):
             return "each child would end the session that they all share"
         return (self._safety or forking.Safety()).objection(config, folder, self._channel.fileno())
 
@@ -137,7 +134,7 @@ class Worker:
         self._channel.become(descriptor)
         self._outputs.move_to(stem)
         self._outputs.adopt(self._config)
-        self._owns_session = own_end
+        self._owns_session, self._forked = own_end, True
         if self._setup is None:
             forking.reseed()
         elif base := self._basetemp():
@@ -158,32 +155,26 @@ class Worker:
         muting.save_coverage(self._config)
         if self._owns_session:
             gc.collect()
-            gc.freeze()  # or pytest would go through every object five more times
-            pytest.exit("the trial is over", status)
+            if self._hooks_wait or not self._forked or compat.has_late_warnings(self._config):
+                gc.freeze()  # or pytest would go through every object five more times
+                muting.forget_interrupt(self._config)
+                pytest.exit("the trial is over", status)
         self.exit(status)
 
     def exit(self, status: int) -> NoReturn:
         with problems.attempt("leaving a state"):
             self._cleanup.close()
-        # Pools stop their processes here, and multiprocessing's atexit then waits for those.
-        stoppers = vars(threading).get("_threading_atexits", [])
-        while stoppers:
-            with suppress(Exception):
-                stoppers.pop()()
-        if self._ends_for_real:
-            _give_up_on_threads()
+        exiting.stop_threads(wait=self._ends_for_real)
         with suppress(Closed):
             for problem in problems.take():
                 self._channel.send(problem)
             output = getattr(vars(self).get("_config"), "workeroutput", None)
             self._channel.send(messages.Bye(int(status), plain(output)))
-        if self._ends_for_real:
-            raise SystemExit(status)
-        atexit._run_exitfuncs()
-        for stream in (sys.stdout, sys.stderr):
-            with suppress(Exception):
-                stream.flush()
-        _exit(status)
+        if not self._ends_for_real:
+            exiting.quickly(status)
+        if self._forked and self._fork_exit is not None:
+            self._fork_exit(int(status))
+        raise SystemExit(status)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Generator[None]:
@@ -265,6 +256,7 @@ class Worker:
         changes, official = self._instruments.import_changes, self._setup.official
         executor = Executor(session, self._channel, self._instruments, self._outputs, official)
         session.config.pluginmanager.register(executor)
+        self._hooks_wait = forking.implements(session.config, _LAST_HOOKS, installed=True)
         self._channel.send(messages.Collected(self._collect_errors, changes))
         run = self._serve(messages.Run)
         self._ends_for_real = official
@@ -273,23 +265,12 @@ class Worker:
             status = executor.run(finder, run)
         except Closed:
             _exit(1)
+        self._hooks_wait |= executor.halted  # pytest has yet to tear down
         if not self._owns_session:
             with suppress(Exception):  # after an early end, wide fixtures are still up
                 compat.tear_down(session)
         self._leave(status, executor.unexplained)
         yield
-
-
-def _give_up_on_threads() -> None:
-    """The interpreter would wait for ever for a thread that a test has left."""
-    deadline = time.monotonic() + _THREAD_SECONDS
-    for thread in threading.enumerate():
-        if not thread.daemon and thread is not threading.current_thread():
-            thread.join(max(0, deadline - time.monotonic()))
-            if thread.is_alive():
-                reason = f"it was still running {_THREAD_SECONDS} s after the last test"
-                problems.tell("the end of a thread", f"{reason}; plain pytest would wait for it")
-                vars(threading)["_shutdown"] = lambda: None
 
 
 def _pose_as(file: str | None, module: str | None) -> None:

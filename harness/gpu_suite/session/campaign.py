@@ -117,7 +117,7 @@ class Campaign:
                 mode.isolates_all and test.failing_turn is None and test.turns[0].execution.answered
             ):
                 optional.append(test)
-        self.diagnosis.prepare(needed)
+        self.diagnosis.prepare([*needed, *optional])
         if self._budget is None:
             wanted = {*needed, *optional}
             self._isolate([test for test in self.tests if test in wanted], None)

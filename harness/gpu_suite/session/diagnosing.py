@@ -46,16 +46,18 @@ class Diagnosis:
     def prepare(self, tests: Sequence[Test]) -> None:
         """While these run alone, spare cores can start the interpreters that a diagnosis needs."""
         turn = next(filter(None, (test.failing_turn for test in tests)), None)
-        if turn is not None and self._time_left > 0 and cores() > self._lab.width > 1:
+        spare = cores() - min(len(tests), self._lab.width)
+        if turn is not None and self._time_left > 0 and spare > 0:
             bench = self._bench(Subject(turn, turn.execution, False), [])
-            self._start_interpreters(bench, self._case(bench, False))
+            self._start_interpreters(bench, self._case(bench, False), spare)
 
     def examine(self, tests: Sequence[Test], suite: Sequence[Test] | None = None) -> None:
         """`suite` has the tests that may have left files behind, if not `tests`."""
         doubtful = [test for test in tests if _in_doubt(test)]
         if not doubtful:
             return
-        self._few = len(doubtful) <= self._policy.few
+        unsampled = sum(Circumstance.NOT_SAMPLED in test.evidence for test in tests)
+        self._few = len(doubtful) + unsampled <= self._policy.few
         self._lab.progress.begin("diagnosis", len(doubtful), counting=False)
         for test in doubtful:
             self._second_opinions(test)
@@ -170,15 +172,14 @@ class Diagnosis:
             start_seconds=self._context.start_seconds + subject.test.seconds,
         )
 
-    def _start_interpreters(self, bench: OrderBench, case: Case) -> None:
+    def _start_interpreters(self, bench: OrderBench, case: Case, most: int) -> None:
         """For the confirmation, so that they do their imports while the search goes on."""
         if bench.width == 1:
             return
-        # The search takes one of them too. On few cores they would only hold it up.
-        pairs, most = self._policy.pairs_for(), cores() + 1 if cores() > 4 else cores() - 1
+        pairs = self._policy.pairs_for()
         jobs = [bench.job(arm, Purpose.CONFIRM, "fresh") for arm in (ALONE, *case.hints[:1])]
         if len({job.trial.imports and job.trial.imports[0] for job in jobs}) == 1:
-            self._lab.expect(jobs[0], min(2 * pairs + 1, most), begin=True)
+            self._lab.expect(jobs[0], min(2 * pairs + 1, most), begin=True)  # one for the search
         else:
             for job in jobs:
                 self._lab.expect(job, min(pairs, most // 2), begin=True)
@@ -207,7 +208,7 @@ class Diagnosis:
                 f"replaying {test.nodeid}, which ran after {counted(len(bench.turns), 'test')}"
             )
         if case.search:
-            self._start_interpreters(bench, case)
+            self._start_interpreters(bench, case, cores() + 1)
         steps = self._inquire(bench, case)
         finding = context.finding(test)
         if finding.confirmed:
