@@ -113,9 +113,8 @@ def jax(_: argparse.Namespace) -> str | None:
 def liger(args: argparse.Namespace) -> str | None:
     if reason := lacking("transformers", "triton", card=True) if args.liger else "needs --liger":
         return reason
-    chosen = ["test/transformers/test_softmax.py", "test/transformers/test_dyt.py", "-k"]
-    chosen.append("not dtensor")
-    measure([*PYTEST, f"-n{JOBS}", *chosen], args.liger, "xdist.plugin")  # compiles the kernels
+    chosen = ["test/transformers/test_softmax.py", "-k", "not dtensor"]
+    measure([*PYTEST, *chosen], args.liger)  # compiles the kernels
     with tempfile.TemporaryDirectory() as store:
         options = ["--gpu-mode=isolated", f"--gpu-jobs={JOBS}", f"--gpu-store={store}"]
         seconds = ours(args.liger, *chosen, *options).seconds

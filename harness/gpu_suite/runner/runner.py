@@ -71,6 +71,8 @@ class Runner:
         with suppress(Cancelled):
             while follower.wanted():
                 follower.follow(self._launcher.obtain(trial, cancel))
+        if cancel.is_set() and trial.workerinput and not follower.result.workeroutputs:
+            follower.result.workeroutputs.append({})  # it did not fail: we stopped it early
         return follower.result
 
     def try_command(
