@@ -28,6 +28,24 @@ class Change(TypedDict):
     what: str
     before: str | None
     after: str | None
+    proved: NotRequired[bool | None]  # in `changed`: whether undoing it cures; None if not tried
+
+
+class Why(TypedDict):
+    """The statement that does the harm, or that a brittle test needs."""
+
+    file: str
+    line: int
+    code: str
+    calls: list[str]  # the project's "FILE:LINE" frames around it, outermost first
+    state: str | None  # the `what` of the change that was proved to matter
+    explanation: str
+    during: str  # "in the teardown of `wide`"; empty in the test's own body
+
+
+class Fix(TypedDict):
+    patch: str  # a unified diff that was seen to work
+    kind: str  # "cure", or "contain" for a marker
 
 
 class Tally(TypedDict):
@@ -54,6 +72,9 @@ class Entry(TypedDict):
     error: Error | None
     changed: list[Change]
     reproduce: str | None
+    why: NotRequired[Why | None]
+    fix: NotRequired[Fix | None]
+    leaks: NotRequired[list[Change]]  # under `--gpu-leaks`
     summary: NotRequired[str]  # one sentence: "Passes alone. Fails after ..."
     cause: NotRequired[str]  # "tests", "import", "amount", "neighbour" or "outside"
     holders: NotRequired[list[Holder]]  # for "amount": the largest first
