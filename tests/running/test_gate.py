@@ -49,10 +49,13 @@ def test_sessionfinish_sees_the_count_of_plain_pytest(suite, gate, status):
     assert (suite.path / "seen").read_text().split() == ["3", "3"]
 
 
-@pytest.mark.parametrize("statement", ["shouldfail = 'enough'", "testsfailed += 1"])
-def test_a_session_that_a_test_fails_without_failing_itself(suite, statement):
+@pytest.mark.parametrize(
+    ("statement", "status"),
+    [("shouldfail = 'enough'", 1), ("testsfailed += 1", 1), ("shouldstop = 'enough'", 2)],
+)
+def test_a_session_that_a_test_fails_without_failing_itself(suite, statement, status):
     suite.write(test_a=f"def test_a(request): request.session.{statement}")
-    assert suite.plain().status == suite.run("--gpu-mode=triage").status == 1
+    assert suite.plain().status == suite.run("--gpu-mode=triage").status == status
 
 
 WIDE = """

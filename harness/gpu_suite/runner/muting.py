@@ -95,8 +95,10 @@ def forget_passes(config: pytest.Config) -> None:
         reporter.stats.get(category, []).clear()
 
 
-def forget_interrupt(config: pytest.Config) -> None:
+def forget_interrupt(config: pytest.Config, status: int) -> None:
     """A worker ends its session with `pytest.exit`. Wording that would take 0.1 s."""
+    if status == pytest.ExitCode.INTERRUPTED:
+        return  # the terminal reporter then insists on it
     for each in config.hook.pytest_keyboard_interrupt.get_hookimpls():
         if not (each.wrapper or each.hookwrapper):
             each.function = lambda *_: None  # type: ignore[misc]

@@ -157,7 +157,7 @@ class Worker:
             gc.collect()
             if self._hooks_wait or not self._forked or compat.has_late_warnings(self._config):
                 gc.freeze()  # or pytest would go through every object five more times
-                muting.forget_interrupt(self._config)
+                muting.forget_interrupt(self._config, status)
                 pytest.exit("the trial is over", status)
         self.exit(status)
 
