@@ -13,9 +13,9 @@ MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
     for path in ROOT.rglob("*.py")
 }
-# Each may import those before it. Modules at the top, such as `errors`, are for all but these two.
-PURE = {"model": set(), "diagnosis": {"model"}}
-LAYERS = "model diagnosis launch device watch history orders runner lab session".split()
+# Each may import those before it. Modules at the top, such as `errors`, are for all but the pure.
+PURE = {"model": set(), "diagnosis": {"model"}, "patching": {"model"}}
+LAYERS = "model diagnosis patching launch device watch history orders runner lab session".split()
 LAYERS += ["bisecting", "commands"]
 
 
