@@ -15,8 +15,8 @@ MODULES = {
 }
 # Each may import those before it. Modules at the top, such as `errors`, are for all but the pure.
 PURE = {"model": set(), "diagnosis": {"model"}, "patching": {"model"}}
-LAYERS = "model diagnosis patching launch device watch history orders runner lab session".split()
-LAYERS += ["bisecting", "commands"]
+LAYERS = "model diagnosis patching launch device watch intervening history orders runner".split()
+LAYERS += ["lab", "session", "bisecting", "commands"]
 
 
 def imports(path, eager=False):

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from gpu_suite.model.executions import Execution
 from gpu_suite.model.findings import Count
-from gpu_suite.model.records import Change, Error
+from gpu_suite.model.records import Change, Error, Fix, Why
 from gpu_suite.model.steps import Ref, Step, begins_with
 
 
@@ -24,6 +24,7 @@ class Purpose(Enum):
     EXPLORE = auto()  # the same, by the quickest means: only a lead
     INSPECT = auto()  # with instruments that may change the outcome
     REMEASURE = auto()
+    EXPERIMENT = auto()  # under an intervention, which may do anything to any test of the trial
     COMPANY = auto()  # as a step on the way to another test
 
 
@@ -82,6 +83,17 @@ class Command(NamedTuple):
     text: str | None
 
 
+class Explained(NamedTuple):
+    """The statement behind a confirmed finding, and each change whose undoing was replayed."""
+
+    why: Why | None
+    tried: tuple[Change, ...] = ()
+
+
+class Mended(NamedTuple):
+    fix: Fix
+
+
 class Note(NamedTuple):
     text: str
 
@@ -92,7 +104,18 @@ class Circumstance(Enum):
     NOT_SAMPLED = auto()  # `--gpu-sample-failures` left it out
 
 
-Fact = Observation | Lead | Changes | LeftOver | Closer | Command | Note | Circumstance
+Fact = (
+    Observation
+    | Lead
+    | Changes
+    | LeftOver
+    | Closer
+    | Command
+    | Note
+    | Circumstance
+    | Explained
+    | Mended
+)
 F = TypeVar("F", bound=Fact)
 
 
@@ -125,6 +148,17 @@ class Evidence:
             for fact in self._facts
             if type(fact) is Observation and fact.purpose in purposes and fact.execution.ran
         ]
+
+    def only_a_pass(self) -> Execution | None:
+        """Its one execution, if all that is known is that it passed in the sequence."""
+        if len(self._facts) == 1 and self.quarantine is None:
+            run = self._facts[0]
+            if type(run) is Observation and run.purpose is Purpose.SEQUENCE:
+                seen = run.execution
+                return (
+                    seen if seen.outcome == "passed" and not (seen.failure or seen.note) else None
+                )
+        return None
 
     def alone(self) -> list[Observation]:
         runs = self.runs(Purpose.ALONE, Purpose.REPLAY, Purpose.CONFIRM)

@@ -26,6 +26,8 @@ _REPLAYS = (Purpose.REPLAY, Purpose.CONFIRM)
 
 
 def judge(evidence: Evidence, policy: Policy) -> Finding:
+    if (passed := evidence.only_a_pass()) is not None:  # most tests, so it has to be quick
+        return Finding(Reason.PASSED, passed)
     finding = _normally(evidence, policy)
     if finding.reason is Reason.PASSED:
         finding = _under_states(evidence, policy) or finding

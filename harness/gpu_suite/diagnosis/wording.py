@@ -8,8 +8,10 @@ from gpu_suite.diagnosis.evidence import (
     Closer,
     Command,
     Evidence,
+    Explained,
     Lead,
     LeftOver,
+    Mended,
     Note,
     Observation,
     Purpose,
@@ -56,9 +58,14 @@ def entry_of(nodeid: str, finding: Finding, evidence: Evidence, name: Names) -> 
         "error": None,
         "changed": [],
         "reproduce": None,
+        "why": None,
+        "fix": None,
     }
+    if evidence.only_a_pass() is not None:
+        return entry
     if finding.is_finding:
         _describe(entry, finding, evidence, name)
+        _explain(entry, finding, evidence)
     if notes := list(dict.fromkeys(_notes(finding, evidence))):
         entry["notes"] = notes
     if finding.excused and evidence.quarantine is not None:
@@ -109,6 +116,19 @@ def _describe(entry: Entry, finding: Finding, evidence: Evidence, name: Names) -
                     f"Passes alone. It is a matter of amount: {len(holders)} tests each keep "
                     "something, and together they keep too much."
                 )
+
+
+def _explain(entry: Entry, finding: Finding, evidence: Evidence) -> None:
+    explained = evidence.last(Explained) if finding.confirmed else None
+    tried = {change["what"]: change for change in explained.tried} if explained else {}
+    changed = {each["what"]: each | {"proved": None} for each in entry["changed"]}
+    for what, change in tried.items():
+        if what in changed or change["proved"]:
+            changed[what] = changed.get(what, change) | {"proved": change["proved"]}
+    entry["changed"] = sorted(changed.values(), key=lambda change: not change["proved"])
+    if explained is not None:
+        entry["why"] = explained.why
+        entry["fix"] = mended.fix if (mended := evidence.last(Mended)) else None
 
 
 def listed(steps: Sequence[Step], name: Names) -> str:
@@ -207,6 +227,7 @@ def other_failures(finding: Finding, evidence: Evidence) -> list[str]:
     """Each failure that a trial saw and that the finding does not show."""
     shown = finding.shown.failure if finding.shown is not None else None
     runs = [run for run in evidence.all(Observation) if run.execution.ran]
+    runs = [run for run in runs if run.purpose is not Purpose.EXPERIMENT]
     kinds: dict[Signature, list[Observation]] = {}
     for run in runs:
         if (failure := run.execution.failure) is None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from gpu_suite.model.failures import Failure, Sign
+from gpu_suite.model.interventions import Used, Watched
 from gpu_suite.model.records import Change, Error, ExecutionRow
 from gpu_suite.model.steps import Ref
 
@@ -103,6 +104,8 @@ class TrialResult:
     problems: list[Problem] = field(default_factory=list)
     sanitizer_error: Error | None = None
     workeroutputs: list[dict[str, Any]] = field(default_factory=list)
+    watched: Watched | None = None  # under an intervention
+    used: Used | None = None
 
 
 RUNS_AGAIN = (

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from gpu_suite.model.interventions import Intervention
 from gpu_suite.model.steps import Ref
 
 
@@ -70,3 +71,11 @@ class Trial:
     maxfail: int = 0
     excused: frozenset[Ref] = frozenset()  # quarantined: their own failures do not count
     workerinput: Mapping[str, Any] | None = None  # makes the worker one of xdist's
+    intervention: Intervention | None = None
+
+    @property
+    def sees_imports(self) -> bool:
+        """Whether it looks at what importing a file does, so that nothing may be done ahead."""
+        return self.watching.changes == "imports" or bool(
+            self.intervention and self.intervention.imports
+        )

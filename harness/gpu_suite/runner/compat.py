@@ -48,6 +48,33 @@ def compile_as_if_cached(patch: pytest.MonkeyPatch) -> None:
         patch.setattr(SourceFileLoader, "source_to_code", source_to_code)
 
 
+def import_as(config: pytest.Config, path: str, source: bytes) -> None:
+    """Have this process take `source` for the file at `path`. Nothing is written."""
+    import ast
+    import linecache
+    from importlib.machinery import SourceFileLoader
+    from importlib.util import decode_source
+
+    from _pytest.assertion import rewrite
+
+    cached, loaded = rewrite._read_pyc, SourceFileLoader.get_code
+
+    def read_pyc(file: Path, *args: Any) -> Any:
+        if str(file) != path:
+            return cached(file, *args)
+        rewrite.rewrite_asserts(tree := ast.parse(source, path), source, path, config)
+        return compile(tree, path, "exec", dont_inherit=True)
+
+    def get_code(loader: SourceFileLoader, name: str) -> Any:
+        own = loader.path == path
+        return compile(source, path, "exec", dont_inherit=True) if own else loaded(loader, name)
+
+    patch = pytest.MonkeyPatch()
+    patch.setattr(rewrite, "_read_pyc", read_pyc)
+    patch.setattr(SourceFileLoader, "get_code", get_code)
+    linecache.cache[path] = len(source), None, decode_source(source).splitlines(True), path
+
+
 def is_the_command() -> bool:
     """Whether pytest is this process's whole job, and no program has called `pytest.main`."""
     callers = {

@@ -21,6 +21,7 @@ from gpu_suite.model.executions import (
     Problem,
     TrialResult,
 )
+from gpu_suite.model.interventions import Used, Watched
 from gpu_suite.model.steps import Ref
 from gpu_suite.model.trials import Trial
 from gpu_suite.runner import failures, messages
@@ -125,7 +126,7 @@ class Follower:
         self.result.processes += 1
         self.result.import_changes = ready.import_changes
         maxfail = trial.maxfail and trial.maxfail - self._failures
-        how = trial.watching, trial.start == "fresh", maxfail, trial.collect_in
+        how = trial.watching, trial.start == "fresh", maxfail, trial.collect_in, trial.intervention
         process.tell(messages.Run(self._orders(self._pending), self._open, *how))
         orderly = False
         try:
@@ -205,6 +206,10 @@ class Follower:
             case messages.Hungry():
                 with suppress(Closed):
                     self._process.channel.send(messages.More(self._orders(self._refill())))
+            case Watched():
+                self.result.watched = message
+            case Used():
+                self.result.used = message
             case Problem():
                 self.result.problems.append(message)
             case Halt():

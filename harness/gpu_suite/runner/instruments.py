@@ -101,10 +101,12 @@ class Instruments:
             found = config.hook.pytest_gpu_watch(config=config)
             return {key: value for values in found for key, value in values.items()}
 
-        ignore = [Path(os.path.dirname(self._outputs.stem))]
-        if (base := config.getoption("basetemp", None)) is not None:
-            ignore.append(Path(base).parent)
-        self.watcher = Watcher(config.rootpath, deep, extra, ignore)
+        self.watcher = Watcher(config.rootpath, deep, extra, self.own_folders())
+
+    def own_folders(self) -> list[Path]:
+        """What is written there is no test's doing."""
+        base = self._config.getoption("basetemp", None)
+        return [Path(self._outputs.stem).parent, *([Path(base).parent] if base else [])]
 
     def imported(self, path: str) -> None:
         if self.watcher is not None and (changes := self.watcher.changes()):

@@ -83,7 +83,7 @@ class Launcher:
         yield self._setup(trial)
         root, steps = self._opening(trial)
         if trial.imports is None:
-            yield messages.Collect(None)
+            yield _collect(trial)
         elif steps:
             slow = [ready.preloaded for ready in self._templates.values() if ready.preloaded]
             shared = max((each for each in slow if steps[: len(each)] == each), default=steps)
@@ -100,7 +100,7 @@ class Launcher:
                 setup = self._setup(trial)
                 if (_folders(command.anchors), command[1:]) != (_folders(setup.anchors), setup[1:]):
                     return False
-            elif command != messages.Collect(trial.imports):
+            elif command != _collect(trial):
                 return False
         return True
 
@@ -171,14 +171,14 @@ class Launcher:
         if "--pyargs" in self._workspace.origin.args:
             return None
         # A conftest that is a suspect itself loads later, when the watcher is there to see it.
-        late = "conftest.py" if trial.watching.changes == "imports" else None
+        late = "conftest.py" if trial.sees_imports else None
         paths = (path for path in trial.imports if os.path.basename(path) != late)
         return tuple({os.path.dirname(path): path for path in paths}.values())
 
     def _opening(self, trial: Trial) -> Opening:
         """Of the first file that the trial imports, if every conftest comes before it."""
         files = [path for path in trial.imports or () if os.path.basename(path) != "conftest.py"]
-        if not files or self._anchors(trial) is None or trial.watching.changes == "imports":
+        if not files or self._anchors(trial) is None or trial.sees_imports:
             return Opening()
         return self._opening_of(
             Path(os.path.normpath(Path(self._workspace.origin.directory, files[0])))
@@ -209,7 +209,7 @@ class Launcher:
         key += (tuple(trial.environ.items()), trial.imports is None, _folders(self._anchors(trial)))
         if stage == _CONFIGURED:
             return key
-        return (*key, trial.imports) if trial.shared else None
+        return (*key, trial.imports) if trial.shared and not _collect(trial).intervention else None
 
     def _reach(self, trial: Trial, stage: int, cancel: threading.Event) -> Ready:
         """A process of the caller's own at `stage`, forked from a template there if one can be."""
@@ -318,7 +318,7 @@ class Launcher:
         """To `stage`, or to the pause on the way there."""
         while ready.told or (ready.stage < stage and not (ready.paused and pause_at)):
             if not ready.told:
-                onward: Message = messages.Collect(trial.imports, pause_at)
+                onward: Message = _collect(trial)._replace(pause_at=pause_at)
                 if ready.stage == _LOADED:
                     onward = self._setup(trial)._replace(pause_at=pause_at)
                 ready.tell(messages.Resume() if ready.paused else onward)
@@ -357,6 +357,11 @@ class Launcher:
         _dismiss([ready for ready in waiting if ready.told], grace)
         for template in templates:  # one by one: each must outlive its children
             template.process.dismiss(grace)
+
+
+def _collect(trial: Trial) -> messages.Collect:
+    early = trial.intervention is not None and trial.intervention.early
+    return messages.Collect(trial.imports, None, trial.intervention if early else None)
 
 
 def _dismiss(workers: Sequence[Ready], grace: float) -> None:

@@ -7,6 +7,7 @@ modules freely, and it needs none.
 from typing import Any, NamedTuple
 
 from gpu_suite.model.executions import Halt, Problem
+from gpu_suite.model.interventions import RECORDS, Intervention
 from gpu_suite.model.records import Change, ExecutionRow
 from gpu_suite.model.steps import Ref
 from gpu_suite.model.trials import Conditions, Watching
@@ -53,6 +54,7 @@ class Collect(NamedTuple):
 
     files: tuple[str, ...] | None
     pause_at: str | None = None
+    intervention: Intervention | None = None
 
 
 class Resume(NamedTuple):
@@ -73,6 +75,7 @@ class Run(NamedTuple):
     strict: bool  # run nothing unless every test came out just as in the main process
     maxfail: int
     collect_in: Ref | None
+    intervention: Intervention | None
 
 
 class More(NamedTuple):
@@ -211,7 +214,7 @@ class Bye(NamedTuple):
 
 Message = tuple[Any, ...]
 KINDS: tuple[type[Any], ...] = (
-    *(Ref, Halt, Problem, Conditions, Watching),
+    *(Ref, Halt, Problem, Conditions, Watching, *RECORDS),
     *(kind for kind in list(vars().values()) if getattr(kind, "__module__", "") == __name__),
 )
 _TAGS = {kind: tag for tag, kind in enumerate(KINDS)}

@@ -23,6 +23,7 @@ from gpu_suite.device.inventory import Card, Inventory, unusable_reason
 from gpu_suite.errors import BadInput
 from gpu_suite.model.executions import Ending, Execution, Halt, Problem, TrialResult, WorkerError
 from gpu_suite.model.failures import Failure, Signature
+from gpu_suite.model.interventions import RECORDS
 from gpu_suite.model.steps import Ref
 from gpu_suite.model.trials import Conditions, Origin, Trial, Watching
 from gpu_suite.runner.following import Listener
@@ -43,7 +44,7 @@ if channel.receive():
 _GLANCE = 0.1
 _RECORDS: tuple[type, ...] = (
     *(Card, Inventory, Command, Seen, Sighting, Origin, Ref, Trial, Watching, Conditions),
-    *(TrialResult, Execution, Failure, Signature, Halt, Ending, Problem),
+    *(TrialResult, Execution, Failure, Signature, Halt, Ending, Problem, *RECORDS),
 )
 _SENDING = threading.Lock()  # gateways behind one proxy write to the same stream
 

@@ -23,6 +23,7 @@ import pytest
 from gpu_suite import hashing
 from gpu_suite.device import context, problems
 from gpu_suite.gating import CARDS, WORKER
+from gpu_suite.model.interventions import Intervention
 from gpu_suite.runner import compat, exiting, forking, junit, messages, muting, preloading
 from gpu_suite.runner.channel import Channel, Closed, plain
 from gpu_suite.runner.executor import Executor
@@ -56,6 +57,7 @@ class Worker:
         self._cleanup = ExitStack()
         self._config: pytest.Config
         self._instruments: Instruments
+        self._experiment: Any = None
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._leave_channel)
 
@@ -218,7 +220,8 @@ class Worker:
         self._outputs.adopt(config)
         self._instruments.configured()
         self._channel.send(messages.Configured())
-        files, pause_at = self._serve(messages.Collect)
+        files, pause_at, intervention = self._serve(messages.Collect)
+        self._intervene(intervention)
         with self._importing(pause_at):
             if files is None:
                 return (yield)
@@ -228,6 +231,17 @@ class Worker:
                     return (yield)
                 except pytest.UsageError:  # the files hold nothing; their tests will be missing
                     return True
+
+    def _intervene(self, wanted: Intervention | None) -> None:
+        if wanted is None or self._experiment is not None:
+            return
+        from gpu_suite.intervening.experiment import Experiment
+
+        config, own = self._config, self._instruments.own_folders()
+        self._experiment = Experiment(config, wanted, self._directory, own, self._channel.send)
+        config.pluginmanager.register(self._experiment)
+        for path, source in (wanted.sources or {}).items():
+            compat.import_as(config, os.path.normpath(os.path.join(self._directory, path)), source)
 
     def pytest_internalerror(self, excrepr: object) -> None:
         os.write(2, f"{excrepr}\n".encode(errors="backslashreplace"))  # the terminal is muted
@@ -259,6 +273,9 @@ class Worker:
         self._hooks_wait = forking.implements(session.config, _LAST_HOOKS, installed=True)
         self._channel.send(messages.Collected(self._collect_errors, changes))
         run = self._serve(messages.Run)
+        self._intervene(run.intervention)
+        if self._experiment is not None:
+            self._experiment.tell_of_imports()
         self._ends_for_real = official
         self._outputs.catch_stacks()
         try:

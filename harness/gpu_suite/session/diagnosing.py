@@ -21,6 +21,7 @@ from gpu_suite.model.text import count as counted
 from gpu_suite.session.benches import Bench, OrderBench, Start, StateBench, Subject, bears_company
 from gpu_suite.session.commands import Commands
 from gpu_suite.session.context import Context
+from gpu_suite.session.explaining import Explainer
 from gpu_suite.session.inspecting import Inspector
 from gpu_suite.session.states import StateFailure
 
@@ -36,6 +37,7 @@ class Diagnosis:
         self._context, self._lab, self._policy = context, context.lab, context.policy
         self._commands = commands
         self._inspector = Inspector(context)
+        self._explainer = Explainer(context)
         self._rng = random.Random()
         self._time_left = context.policy.search_seconds
         self._deadline = 0.0
@@ -68,6 +70,7 @@ class Diagnosis:
         try:
             several = len(groups) > 1
             self._lab.side_by_side([partial(self._in_turn, g, several) for g in groups.values()])
+            self._explainer.run(self._deadline)  # last, so that it takes no time from a search
         finally:
             self._time_left = self._deadline - time.monotonic()
         for test in doubtful:
@@ -221,6 +224,8 @@ class Diagnosis:
             others[:] = [other for other in others if other not in shared]
             self._inspector.changes_of(bench, steps, [subject, *shared])
             bench.check_command(finding.culprits)
+            for each in (subject, *shared):
+                self._explainer.add(each.test, bench.slot, bench.width)
             for other in shared:
                 self._commands.check_like(
                     test, other.test, other.failure, bench.slot, other.brittle

@@ -26,7 +26,8 @@ class Reporter:
         self._context = context
         self._journal = journal
         self._commands = commands
-        self._told: dict[Test, tuple[int, Finding, Entry]] = {}  # with the size of its evidence
+        # With the size of its evidence. A plain pass is quick to word again, and large to keep.
+        self._told: dict[Test, tuple[int, Finding, Entry] | None] = {}
         self.collection_errors = session.testsfailed
         self.failures = 0  # that pytest has counted in the reports given to it here
 
@@ -52,7 +53,8 @@ class Reporter:
         if test in self._told:
             return
         finding, entry = self.judged(test)
-        self._told[test] = len(test.evidence), finding, entry
+        plain = test.evidence.only_a_pass() is not None
+        self._told[test] = None if plain else (len(test.evidence), finding, entry)
         self._journal.add_test(entry)
         if finding.shown is not None:
             self._tell_pytest(test, finding, entry)

@@ -1,0 +1,1 @@
+"""In a worker: follows, stops and undoes what the culprits of a replay do."""
