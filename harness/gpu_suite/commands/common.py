@@ -6,10 +6,8 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from gpu_suite.history.store import Store
+from gpu_suite.history.store import DEFAULT_STORE, Store, nearest_store
 from gpu_suite.model.text import inert
-
-DEFAULT_STORE = ".gpu-suite"
 
 
 def add_store(parser: argparse.ArgumentParser) -> None:
@@ -27,9 +25,7 @@ def add_json(parser: argparse.ArgumentParser) -> None:
 
 def open_store(args: argparse.Namespace, *, required: bool = False) -> Store:
     """The store that the user means. One that does not exist is empty, unless ``required``."""
-    here = Path.cwd()
-    nearby = (folder / DEFAULT_STORE for folder in (here, *here.parents))
-    store = Store(args.store or next(filter(Path.is_dir, nearby), here / DEFAULT_STORE))
+    store = Store(args.store or nearest_store(Path.cwd()))
     if required:
         store.require()
     else:

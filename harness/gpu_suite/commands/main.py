@@ -13,6 +13,7 @@ from gpu_suite.hashing import start_again_with_seed
 # Only the chosen one is imported, so that `explain` does not wait for pandas.
 SUBCOMMANDS = {
     "bisect": "diagnose one test: over tests, over GPU states, or over commits",
+    "fix": "print the last run's patches, or apply them",
     "report": "write the page of a run, or the nightly site",
     "compare": "list regressions between runs",
     "explain": "find the root GPU error in a log",

@@ -24,6 +24,7 @@ from gpu_suite.history.ownership import RECORD, RUN_FILES, is_journal, is_run
 from gpu_suite.model.records import Run
 
 FORMAT = 1
+DEFAULT_STORE = ".gpu-suite"
 NO_CARD = "no GPU"
 PARTS = "shards"  # in a joined run with a gap: a store of its shards
 _MARKER = "store.json"
@@ -66,6 +67,12 @@ def shard_of(run: Run) -> tuple[int, int]:
 def is_intact(run: Run) -> bool:
     """Whether a run went through all of its selection, so that an absent test means something."""
     return bool(run.get("complete")) and not run.get("shard")
+
+
+def nearest_store(here: Path) -> Path:
+    """The one that a command means without ``--store``."""
+    nearby = (folder / DEFAULT_STORE for folder in (here, *here.parents))
+    return next(filter(Path.is_dir, nearby), here / DEFAULT_STORE)
 
 
 class Store:

@@ -124,9 +124,10 @@ def _around_yield(body: str, unit: str) -> Sequence[str]:
 
 def _statement_at(file: Source, line: int) -> ast.stmt:
     """The top-level statement that has this line, and shares none of its lines."""
-    spans = [(file.span(node), node) for node in file.tree.body]
-    found = [node for (start, stop), node in spans if start < line <= stop]
-    if len(found) != 1:
+    body = file.tree.body
+    found = [node for node in body if first_line(node) < line <= (node.end_lineno or 0)]
+    lines = range(*file.span(found[0])) if found else ()
+    if sum(first_line(node) in lines for node in body) != 1:
         raise CannotEdit("no one statement has that line")
     return found[0]
 
