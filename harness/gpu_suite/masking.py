@@ -9,6 +9,7 @@ from gpu_suite.secrets import Masker
 
 # In these only parameters are masked: a password that is also a file's name must not break ids.
 _MADE_OF_IDS = frozenset({"nodeid", "culprits", "suspects", "summary", "holders"})
+_NEVER = frozenset({"verdict", "fix"})
 _PARAMETERS = re.compile(r"\[.*\]", re.DOTALL)
 
 
@@ -18,6 +19,9 @@ class Mask:
 
     def nodeid(self, text: str) -> str:
         return _PARAMETERS.sub(lambda match: self.text(match[0]), text) if "[" in text else text
+
+    def hides(self, line: str) -> bool:
+        return self.text(line) != line
 
     def _ids(self, value: Any) -> Any:
         if isinstance(value, list):
@@ -29,6 +33,14 @@ class Mask:
     def entry(self, entry: Entry) -> Entry:
         masked: dict[str, Any] = dict(entry)
         for key, value in masked.items():
-            if value and key != "verdict":
+            if value and key not in _NEVER:
                 masked[key] = self._ids(value) if key in _MADE_OF_IDS else self.text.deep(value)
+        if why := entry.get("why"):
+            masked["why"] |= {"file": why["file"], "calls": why["calls"]}
+        # A masked patch would not apply. The secret may have been set after the patch was made.
+        if (fix := entry.get("fix")) and any(
+            self.hides(row[1:]) for row in fix["patch"].partition("\n@@")[2].split("\n")
+        ):
+            masked["fix"] = None
+            masked["notes"] = [*masked.get("notes", ()), "Its patch is withheld: it has a secret."]
         return cast(Entry, masked)

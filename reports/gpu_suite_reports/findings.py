@@ -4,6 +4,7 @@ import re
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 
+from gpu_suite_reports import blame
 from gpu_suite_reports.rows import FINDINGS, Results, Row
 from gpu_suite_reports.text import clean, cut, first_line, listing, name, plural
 
@@ -21,6 +22,7 @@ _MEANINGS = {
 _ARMS = {
     "victim": {"with": "After the cause", "without": "Without it"},
     "brittle": {"with": "After what it needs", "without": "Without it"},
+    "unresolved": {"with": "After the suspects", "without": "Without them"},
     "state-sensitive": {"with": "Under the state", "without": "Without it"},
 }
 
@@ -72,13 +74,18 @@ def _title(entry: Row) -> tuple[str, tuple[str, ...]]:
 def by_cause(findings: list[Row]) -> list[Cause]:
     """Named causes first, and among them the one that breaks most tests; quarantine last."""
     causes: dict[Hashable, Cause] = {}
-    for entry in findings:
+    first_lines: dict[Hashable, Hashable] = {}
+    # A cause is told by its first test, so that is one with a patch or a line, if any has.
+    for entry in sorted(findings, key=lambda each: (not each.get("why"), not each.get("fix"))):
         lead, names = _title(entry)
         quarantined = "quarantined" in entry
         # Messages that differ only in a number or an address tell of the same fault.
         alike = entry["verdict"] in ("failed", "flaky")
         shape = tuple(re.sub(r"\b\d\w*", "0", each) for each in names) if alike else names
-        key = (entry["verdict"], quarantined, lead, shape)
+        key: Hashable = (entry["verdict"], quarantined, lead, shape)
+        line = (why := entry.get("why")) and (why["file"], why["line"])
+        usual = first_lines.setdefault(key, line)
+        key = key, line or usual  # one culprit may do harm in several lines
         causes.setdefault(key, Cause(entry["verdict"], quarantined, lead, names))
         causes[key].entries.append(entry)
     return sorted(causes.values(), key=_prominence)
@@ -121,6 +128,10 @@ def tallies(entry: Row) -> list[tuple[str, int, int]]:
 def facts(entry: Row) -> list[tuple[str, str]]:
     """A finding as labelled lines, for the outputs that have no layout."""
     lines = []
+    if why := entry.get("why"):
+        told = blame.place(why), why["code"], why["explanation"], blame.calls(why)
+        pairs = zip(("Why", "Statement", "Effect", "Through"), told, strict=True)
+        lines += [(label, text) for label, text in pairs if text]
     if error := entry.get("error"):
         lines.append(("Error", plain_error(error)))
         if kernel := error.get("kernel"):
@@ -131,7 +142,7 @@ def facts(entry: Row) -> list[tuple[str, str]]:
         lines.append(("Suspects", listing(list(suspects))))
     if holders := entry.get("holders"):
         lines.append(("Held by", listing([holder["nodeid"] for holder in holders])))
-    lines += [("Changed", change_line(change)) for change in entry.get("changed", [])[:5]]
+    lines += [("Changed", change_line(change)) for change in blame.split_changes(entry)[0][:5]]
     if evidence := [f"{arm}: failed {bad} of {runs}" for arm, bad, runs in tallies(entry)]:
         lines.append(("Evidence", ". ".join(evidence)))
     return lines + [("Note", note) for note in entry.get("notes", [])[:5]]
@@ -141,12 +152,18 @@ def briefs(placed: Iterable[tuple[int, Row]]) -> dict[int, Row]:
     """Findings as a page's dialog tells them, by each test's place, as far as there is room."""
     told, room = {}, BRIEF_CHARACTERS
     for place, entry in placed:
-        told[place] = brief = {
+        brief: Row = {
             "sentence": cut(sentence(entry), 600),
             "facts": [(label, cut(text, 600)) for label, text in facts(entry)],
             "command": clean(command(entry)),
             "details": cut(entry.get("details", ""), 1_500),
         }
+        if entry.get("fix"):
+            brief |= {"fix": blame.fix_sentence(entry), "patch": blame.patch(entry)}
+        if folded := blame.split_changes(entry)[1]:
+            brief["folded"] = [cut(change_line(change), 600) for change in folded[:12]]
+            brief["others"] = len(folded)
+        told[place] = brief
         room -= len(str(brief))
         if room < 0:
             break

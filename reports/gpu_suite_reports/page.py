@@ -12,7 +12,7 @@ from urllib.parse import quote
 import jinja2
 from markupsafe import Markup
 
-from gpu_suite_reports import findings, regressions, text, units
+from gpu_suite_reports import blame, findings, regressions, text, units
 from gpu_suite_reports.rows import Row
 
 _HERE = Path(__file__).parent
@@ -113,6 +113,7 @@ def _environment() -> jinja2.Environment:
         test_link=_test_link,
     )
     environment.globals.update(
+        blame=blame,
         command_of=findings.command,
         commit_range=regressions.commit_range,
         growth=units.growth,

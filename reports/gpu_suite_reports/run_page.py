@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gpu_suite_reports import findings, kernels, measures, page, regressions, units
+from gpu_suite_reports import blame, findings, kernels, measures, page, regressions, units
 from gpu_suite_reports.rows import (
     FINDINGS,
     VERDICTS,
@@ -77,6 +77,7 @@ def render_run(
         outcomes=data["outcomes"],
         metrics={metric: data["labels"][metric] for metric in data["figures"]},
         memory=data["memory"],
+        leaks=blame.leaks_by_state(results.tests),
         left_out=_left_out(results),
         recorded=recorded,
         home=home,

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
-from gpu_suite_reports import findings, regressions
+from gpu_suite_reports import blame, findings, regressions
 from gpu_suite_reports.rows import Comparison, Frames, Results, Row
 from gpu_suite_reports.text import clean, listing, name, plural
 
@@ -38,21 +38,25 @@ def _cause(cause: findings.Cause) -> str:
     verdict = cause.verdict + (", quarantined" if cause.quarantined else "")
     title = f"{cause.lead} {listing([_code(each) for each in cause.names])}".strip()
     lines = [f"### {title} ({verdict})\n"]
+    patches = set()
     for entry in cause.entries[:TESTS_PER_CAUSE]:
         lines.append(f"#### {_code(entry['nodeid'])}\n")
         facts = [("Finding", findings.sentence(entry)), *findings.facts(entry)]
         lines += [f"- {label}: {_code(clean(text))}" for label, text in facts]
         lines.append("\n" + _fenced(findings.command(entry, longest=4_000)))
+        if (patch := blame.patch(entry, 4_000)) and patch not in patches:
+            patches.add(patch)
+            lines += [f"{blame.fix_sentence(entry)}\n", _fenced(patch, "diff")]
     if more := len(cause.entries[TESTS_PER_CAUSE:]):
         lines.append(f"The report lists {plural(more, 'more test')} with this cause.\n")
     return "\n".join(lines)
 
 
-def _fenced(command: str) -> str:
-    if not command:
+def _fenced(code: str, language: str = "sh") -> str:
+    if not code:
         return ""
-    fence = _longer_than_any_backticks(command, 3)
-    return f"{fence}sh\n{clean(command)}\n{fence}\n"
+    fence = _longer_than_any_backticks(code, 3)
+    return f"{fence}{language}\n{clean(code)}\n{fence}\n"
 
 
 def _regression(regression: Row) -> str:

@@ -38,8 +38,11 @@ def hostile_night(store, text, night=0, verdict="victim"):
     fields = dict.fromkeys(["summary", "reproduce", "resume", "details"], text)
     fields |= {key: [text] for key in ("culprits", "suspects", "states", "notes")}
     extras = dict.fromkeys(["kernel", "meaning", "advice", "detail", "source"], text)
-    fields |= {"error": sample.error(text, **extras), "changed": [change]}
+    fields |= {"error": sample.error(text, **extras)}
     fields |= {"holders": [{"nodeid": text, "bytes": 1}]}
+    why = dict.fromkeys(["file", "code", "state", "explanation", "during"], text)
+    fields |= {"why": why | {"line": 3, "calls": [text]}, "fix": {"patch": text, "kind": text}}
+    fields |= {"changed": [change, change | {"proved": False}], "leaks": [change]}
     entries = [sample.entry(nodeid, verdict, **fields)]
     entries += [sample.entry(f"{v}{text}", v, **fields) for v in ("failed", "skipped")]
     entries += [sample.entry(f"known{text}", "state-sensitive", quarantined=text, **fields)]
@@ -110,7 +113,8 @@ def test_in_annotations(hostile):
     for line in lines:
         assert line.isprintable()
         properties = line.split(" ", 1)[1].split("::")[0].split(",")
-        assert [each.partition("=")[0] for each in properties] == ["file", "title"]
+        place = ["file", "line"] if line.startswith("::error") else ["file"]
+        assert [each.partition("=")[0] for each in properties] == [*place, "title"]
         assert "\r" not in unquote(line)
 
 
@@ -118,6 +122,6 @@ def test_a_huge_output_is_cut_and_says_so(tmp_path):
     arguments = hostile_night(tmp_path, "start" + "x" * 1_000_000 + "end")
     page, summary = render_run(*arguments), render_summary(*arguments)
     annotations = "\n".join(render_annotations(*arguments))
-    for text, most in [(page, 700_000), (summary, 30_000), (annotations, 16_000)]:
+    for text, most in [(page, 700_000), (summary, 45_000), (annotations, 16_000)]:
         assert len(text) < most
         assert re.search(r"startx+ \[… [\d,]+ characters cut …\] x+end", text)

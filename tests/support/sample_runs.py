@@ -87,6 +87,44 @@ def victim(nodeid=VICTIM):
     )
 
 
+PATCH = f"""\
+index {"1" * 40}..{"2" * 40}
+--- a/ops/test_tuning.py
++++ b/ops/test_tuning.py
+@@ -3,2 +3,8 @@
+{" "}
++@pytest.fixture(autouse=True)
++def restore_env_ops_block():
++    with mock.patch.dict(os.environ):
++        yield
++
++
+ def wide():
+"""
+
+
+def explained(nodeid=VICTIM, kind="cure", **why):
+    """A victim with its line, its proved state and its patch."""
+    return victim(nodeid) | {
+        "why": {
+            "file": "ops/test_tuning.py",
+            "line": 10,
+            "code": 'os.environ["OPS_BLOCK"] = "1024"',
+            "calls": ["ops/conftest.py:7"],
+            "state": "env:OPS_BLOCK",
+            "explanation": "leaves OPS_BLOCK set; it was unset. With that undone, the test passes.",
+            "during": "in the teardown of `wide`",
+        }
+        | why,
+        "changed": [
+            {"what": "cwd", "before": "a", "after": "b", "proved": False},
+            {"what": "env:OPS_BLOCK", "before": None, "after": "1024", "proved": True},
+            {"what": "threads", "before": "1", "after": "2", "proved": None},
+        ],
+        "fix": {"patch": PATCH, "kind": kind},
+    }
+
+
 def save(path, run, entries, executions=(), kernels=()):
     """Write one run, and return its frames."""
     store = Store(path)

@@ -15,19 +15,36 @@ import pytest
 
 from gpu_suite.bisecting.commits import CommitSearch, check_good, first_bad_commit
 from gpu_suite.bisecting.plan import Answer, OneTest, OutsideTestpaths
-from gpu_suite.commands.common import add_json, print_json, print_line
+from gpu_suite.commands.common import add_json, print_json, print_line, print_problems
 from gpu_suite.diagnosis.policy import Mode
 from gpu_suite.errors import BadInput
+from gpu_suite.history.fixes import keep_patch
 from gpu_suite.history.store import Store
 from gpu_suite.model.records import FINDINGS
 from gpu_suite.model.text import inert
 from gpu_suite.session import summary
+from gpu_suite.session.campaign import Campaign
 
 _PASSED_ON = {
     "--gpu-bisect-time": ("SECONDS", "limit for each search (default 600)"),
     "--gpu-timeout": ("SECONDS", "limit for one test (default 300)"),
     "--gpu-states": ("LIST", "the states to try if no order makes it fail (default: all)"),
 }
+
+
+class _Search(OneTest):
+    """It keeps its patch in the project's store, for `gpu-suite fix`."""
+
+    store: Path
+
+    def finish(self, campaign: Campaign, undisturbed: bool) -> None:
+        super().finish(campaign, undisturbed)
+        self.store = campaign.context.settings.store
+        if self.answer is not None and (fix := self.answer.entry.get("fix")):
+            try:
+                keep_patch(Store(self.store), self.answer.entry["nodeid"], fix["patch"])
+            except OSError as error:
+                print_problems([f"could not keep the patch in {self.store}: {error.strerror}"])
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -67,14 +84,14 @@ def _as_pytest(arguments: list[str]) -> Iterator[None]:
         os.environ.update(environ)
 
 
-def _diagnose(args: argparse.Namespace, pytest_args: list[str]) -> tuple[OneTest, int]:
+def _diagnose(args: argparse.Namespace, pytest_args: list[str]) -> tuple[_Search, int]:
     given = {flag: getattr(args, flag[2:].replace("-", "_")) for flag in _PASSED_ON}
     given["--gpu-store"] = args.store
     arguments = [f"{flag}={value}" for flag, value in given.items() if value is not None]
     arguments += ["--gpu-suite", "--gpu-mode=triage", *pytest_args]
     # A search is no run of the suite, so it leaves nothing in the history.
     with tempfile.TemporaryDirectory() as scratch, _as_pytest(arguments):
-        plan = OneTest(args.nodeid, args.order and args.order.absolute(), Store(scratch))
+        plan = _Search(args.nodeid, args.order and args.order.absolute(), Store(scratch))
         return plan, pytest.main(arguments, plugins=[plan])
 
 
@@ -128,7 +145,9 @@ def run(args: argparse.Namespace) -> int:
         fields: dict[str, Any] = {**entry, "commit": commits.commit, "cost": cost}
         print_json(fields | {"candidates": commits.candidates, "not_run": answer.not_run})
     else:
-        for text, _ in (*summary.finding_lines([entry]), *summary.not_run_lines(answer.not_run)):
+        fix = summary.fix_command(plan.store, Path.cwd(), entry["nodeid"])
+        lines = *summary.finding_lines([entry], fix), *summary.not_run_lines(answer.not_run)
+        for text, _ in lines:
             print_line(text)
         if commits.commit is not None:
             print_line(f"First bad commit: {commits.commit} {commits.subject}")

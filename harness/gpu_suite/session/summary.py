@@ -1,12 +1,16 @@
 """The lines that end a run in the terminal: findings first, grouped by cause."""
 
 import os
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from gpu_suite.history.store import nearest_store
 from gpu_suite.model.records import FINDINGS, Entry, NotRun
 from gpu_suite.model.text import count, inert
+from gpu_suite.session.settings import Settings
 from gpu_suite.sizes import format_size
 
 if TYPE_CHECKING:
@@ -14,6 +18,7 @@ if TYPE_CHECKING:
 
 _MOST_CAUSES = 12
 _MOST_NAMES = 8
+_MOST_CODE_LINES = 5
 _LONGEST = 300
 _ARMS = {
     "victim": {"with": "after it", "without": "alone"},
@@ -69,15 +74,44 @@ def _culprits(entry: Entry) -> list[str]:
     return [] if named else entry["culprits"]
 
 
-def finding_lines(entries: Sequence[Entry]) -> Iterator[Line]:
-    """Findings with one cause. The first is told in full."""
-    entry = entries[0]
-    verdict, known = entry["verdict"].upper(), "quarantined" in entry
-    title = f"{verdict}  {entry['nodeid']}" + " (quarantined)" * known
-    yield title, {"bold": True, "yellow" if known else "red": True}
-    yield f"  {entry.get('summary', '')}", {}
-    yield "", {}
-    changes = [
+def _why(entry: Entry) -> list[str]:
+    from gpu_suite_reports import blame
+
+    if not (why := dict(entry.get("why") or {})):
+        return []
+    code = str(why["code"]).expandtabs(4).splitlines()
+    code[_MOST_CODE_LINES:] = ["..."] * (len(code) > _MOST_CODE_LINES)
+    lines = [blame.place(why), *(f"    {line[:_LONGEST]}" for line in code)]
+    calls = blame.calls(why)
+    return [*lines, *filter(None, [_brief(str(why["explanation"])), calls and f"through {calls}"])]
+
+
+def _fix(entry: Entry, command: str) -> list[str]:
+    from gpu_suite.patching.diffs import size
+    from gpu_suite_reports.blame import fix_result
+
+    if not (fix := entry.get("fix")):
+        return []
+    path, added, removed = size(fix["patch"])
+    lines = f"+{added} -{removed} lines" if removed else f"+{count(added, 'line')}"
+    result = "it only contains the harm" if fix["kind"] == "contain" else fix_result(dict(entry))
+    return [f"{command}    ({lines} in {path}; {result})"]
+
+
+def fix_command(store: Path, here: Path, *nodeids: str) -> str:
+    """What applies the patches of that store, from the folder ``here``."""
+    words = ["gpu-suite", "fix", *nodeids, "--apply"]
+    if store.resolve() != nearest_store(here).resolve():
+        shown = str(store.relative_to(here) if store.is_relative_to(here) else store)
+        words += ["--store", os.path.join(os.curdir, shown) if shown[0] in "-~" else shown]
+    return shlex.join(words)
+
+
+def _changes(entry: Entry) -> list[str]:
+    from gpu_suite_reports.blame import split_changes
+
+    shown, folded = split_changes(dict(entry))
+    lines = [
         "{}: {} -> {}".format(
             change["what"],
             *(
@@ -85,13 +119,26 @@ def finding_lines(entries: Sequence[Entry]) -> Iterator[Line]:
                 for value in (change["before"], change["after"])
             ),
         )
-        for change in entry["changed"]
+        for change in shown
     ]
+    return _some(lines) + [f"and {count(len(folded), 'other change')}"] * bool(shown and folded)
+
+
+def finding_lines(entries: Sequence[Entry], fix: str) -> Iterator[Line]:
+    """Findings with one cause. The first is told in full. ``fix`` applies its patch."""
+    entry = entries[0]
+    verdict, known = entry["verdict"].upper(), "quarantined" in entry
+    title = f"{verdict}  {entry['nodeid']}" + " (quarantined)" * known
+    yield title, {"bold": True, "yellow" if known else "red": True}
+    yield f"  {entry.get('summary', '')}", {}
+    yield "", {}
     facts = {
+        "why": _why(entry),
+        "fix": _fix(entry, fix),
         "error": _error(entry),
         "culprits": _some(_culprits(entry)),
         "suspects": _some(entry["suspects"]),
-        "changed": _some(changes),
+        "changed": _changes(entry),
         "evidence": _evidence(entry),
         "note": [_brief(note) for note in entry.get("notes", ())],
         "likewise": _some([other["nodeid"] for other in entries[1:]]),
@@ -106,13 +153,16 @@ def finding_lines(entries: Sequence[Entry]) -> Iterator[Line]:
     yield "", {}
 
 
-def _findings(findings: Sequence[Entry]) -> Iterator[Line]:
+def _findings(findings: Sequence[Entry], config: Any) -> Iterator[Line]:
     from gpu_suite_reports.findings import by_cause
 
     rows: list[Any] = list(findings)
     causes: list[Any] = by_cause(rows)
+    fix = ""
+    if any(entry.get("fix") for entry in findings):
+        fix = fix_command(Settings.of(config).store, config.invocation_params.dir)
     for cause in causes[:_MOST_CAUSES]:
-        yield from finding_lines(cause.entries)
+        yield from finding_lines(cause.entries, fix)
     if rest := sum(len(cause.entries) for cause in causes[_MOST_CAUSES:]):
         yield f"The report has {count(rest, 'more finding')}.", {}
 
@@ -157,7 +207,7 @@ def write(reporter: Any, outcome: "Outcome") -> None:
         parts = [count(len(findings), "finding") + f" ({known:,} quarantined)" * bool(known)]
         parts += [count(len(outcome.regressions), "regression")] * bool(outcome.regressions)
         reporter.write_sep("=", f"gpu-suite: {', '.join(parts)}", bold=True)
-        lines += _findings(findings)
+        lines += _findings(findings, reporter.config)
         lines += _regressions(outcome.regressions) if outcome.regressions else ()
         last = f"Report:  {outcome.report}" if outcome.report else ""
     else:

@@ -35,10 +35,15 @@ const command = (text) =>
 const factList = (facts) =>
   el("dl", { class: "facts" }, facts.map(([label, value]) => [el("dt", null, label), el("dd", null, value)]));
 
+const foldedText = (title, text, attributes) =>
+  el("details", attributes, el("summary", null, title), el("pre", { tabindex: 0 }, text));
+
 /** A finding, from what findings.briefs() says of it. */
 const story = (brief) =>
   el("div", { class: "story" }, el("p", null, brief.sentence), factList(brief.facts), brief.command && command(brief.command),
-    brief.details && el("details", null, el("summary", null, "Traceback and output"), el("pre", { tabindex: 0 }, brief.details)));
+    brief.patch && foldedText(brief.fix, brief.patch, { class: "patch", open: "" }),
+    brief.folded && foldedText(plural(brief.others, "other change"), brief.folded.join("\n"), { class: "folded" }),
+    brief.details && foldedText("Traceback and output", brief.details));
 
 async function copy(button) {
   const source = button.previousElementSibling;
