@@ -90,8 +90,8 @@ class Mender:
     def _remedy(
         self, path: str, new: bytes | None, kind: str, marked: Test | None = None
     ) -> Iterator[Remedy]:
-        mask = self._context.lab.recorder.mask.text
-        patch = new and diffs.diff(path, self._read(path), new, lambda line: mask(line) != line)
+        hides = self._context.lab.recorder.mask.hides
+        patch = new and diffs.diff(path, self._read(path), new, hides)
         if new and patch:
             yield Remedy(path, new, {"patch": patch, "kind": kind}, marked)
 
