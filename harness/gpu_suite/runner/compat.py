@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from traceback import walk_stack, walk_tb
-from types import ModuleType
+from types import MethodType, ModuleType
 from typing import Any
 
 import pytest
@@ -104,6 +104,29 @@ def function_of(item: pytest.Item) -> object:
     if found is None and isinstance(item, pytest.Function):
         found = getattr(getattr(item.parent, "obj", None), item.originalname, None)
     return getattr(found, "__func__", found)
+
+
+@contextmanager
+def repeatable(item: Any) -> Iterator[None]:
+    """Around a run of an item that is to run again, as if for the first time."""
+    doctest, function = getattr(item, "dtest", None), function_of(item)
+    names = doctest and dict(doctest.globs)  # its runner empties them
+    if settings := getattr(function, "__dict__", {}).get("_hypothesis_internal_use_settings"):
+        # Hypothesis objects to a second instance of the test's class.
+        checks = {*settings.suppress_health_check, "differing_executors"}
+        relaxed = type(settings)(settings, suppress_health_check=checks)
+        vars(function)["_hypothesis_internal_use_settings"] = relaxed
+    yield
+    item._report_sections.clear()
+    if doctest:
+        doctest.globs.update(names)
+    if (instance := vars(item).get("_instance")) is None:  # unittest's is dropped by pytest
+        return
+    if getattr(item.obj, "__self__", None) is instance:
+        del item._instance
+        item.obj = MethodType(item.obj.__func__, item.instance)
+    else:  # a plugin's wrapper holds on to it
+        getattr(instance, "__dict__", {}).clear()
 
 
 def regroups(item: pytest.Item) -> bool:

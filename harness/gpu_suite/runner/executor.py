@@ -14,6 +14,7 @@ from warnings import WarningMessage
 import pytest
 
 from gpu_suite.device import problems
+from gpu_suite.device.states.twice import FIRST_RUN_FAILED
 from gpu_suite.launch.catalogue import from_code
 from gpu_suite.model.executions import MAXFAIL, Halt
 from gpu_suite.runner import compat, junit, messages, packing, timings
@@ -57,6 +58,7 @@ class Executor:
         self._warnings: list[tuple[Any, ...]] = []
         self._raised: Raised | None = None
         self._excused = self._collects = self._in_wide_teardown = self._wide_error = False
+        self._failed_at_first = False
 
     def run(self, finder: Finder, run: messages.Run) -> int:
         """Returns the status that plain pytest would end with, before any hook."""
@@ -129,9 +131,10 @@ class Executor:
         self._excused, self._in_wide_teardown, self._wide_error = order.excused, False, False
         if STACK_SIGNAL is None and order.limit:
             faulthandler.dump_traceback_later(order.limit, file=self._outputs.stack_descriptor)
-        # With itself as the next item, a function's fixtures would not be torn down.
-        run = partial(self._protocol, item, item.parent if following is item else following)
+        run = partial(self._twice if self._instruments.twice else self._protocol, item, following)
         measured = self._instruments.measure(item, order.usage or {}, following is None, run)
+        if self._failed_at_first and measured.fatal is None:
+            measured, self._reports = measured._replace(untouched=FIRST_RUN_FAILED), []
         if self._interrupted:  # the test swallowed it, so its outcome means nothing
             raise KeyboardInterrupt
         for problem in problems.take():
@@ -165,7 +168,16 @@ class Executor:
         forget_passes(config)
         return measured.fatal is None
 
+    def _twice(self, item: pytest.Item, following: Any) -> bool:
+        """As when a trial lists it two times, but only the second run is reported."""
+        self._failed_at_first = self._protocol(item, item)
+        self._reports, self._warnings, self._raised = [], [], None
+        return self._protocol(item, following)
+
     def _protocol(self, item: pytest.Item, following: Any) -> bool:
+        if following is item:  # as its own next item, its fixtures would not be torn down
+            with compat.repeatable(item):
+                return self._protocol(item, item.parent)
         item.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
         return any(report.failed for report in self._reports)
 

@@ -18,6 +18,7 @@ from gpu_suite.device import problems
 from gpu_suite.device.meter import Meter
 from gpu_suite.device.observing import before_call
 from gpu_suite.device.states.base import Overrun, Setting, State, StateUnavailable
+from gpu_suite.device.states.twice import Twice
 from gpu_suite.gating import BENCHMARK, known_states, limit_of
 from gpu_suite.model.records import Change, ExecutionRow
 from gpu_suite.model.trials import Watching
@@ -65,6 +66,10 @@ class Instruments:
             self._setting = replace(setting, scratch=Path(setting.scratch))
             if setup.state.name in BUILT_IN:
                 self._enter(BUILT_IN[setup.state.name]())
+
+    @property
+    def twice(self) -> bool:
+        return isinstance(self._state, Twice)
 
     def _note_secret(self, key: Any, value: Any) -> None:
         """The main process masks what a worker printed, also if the worker is dead by then."""
