@@ -86,6 +86,7 @@ def states_of(item: pytest.Item) -> tuple[set[str], set[str]]:
 def known_states(config: pytest.Config) -> dict[str, State]:
     from gpu_suite.device.states import BUILT_IN
     from gpu_suite.device.states.base import State
+    from gpu_suite.device.states.twice import Twice
 
     states = {name: state() for name, state in BUILT_IN.items()}
     for own in config.hook.pytest_gpu_states(config=config):
@@ -96,4 +97,5 @@ def known_states(config: pytest.Config) -> dict[str, State]:
             if name in states or name == "all":
                 raise BadInput(f"pytest_gpu_states gave a state whose name is taken: {name}")
             states[name] = state
+    states.setdefault(Twice.name, Twice())  # a project may have had the name first
     return states

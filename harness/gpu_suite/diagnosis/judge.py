@@ -221,8 +221,10 @@ def _proved(reason: Reason, shown: Execution, proof: _Proof) -> Finding:
 def _under_states(evidence: Evidence, policy: Policy) -> Finding | None:
     sensitive: dict[str, tuple[Execution, _Proof | None]] = {}
     doubtful = None
-    for run in evidence.runs(Purpose.STATE):
-        name, failure = state_in(run.after), run.execution.failure
+    # A test has a second turn under a state if other tests may have spoiled its first.
+    turns = [run for run in evidence.all(Observation) if run.purpose is Purpose.STATE]
+    for name, run in {state_in(run.after): run for run in turns}.items():
+        failure = run.execution.failure
         if name is None or failure is None or not run.execution.failed:
             continue
         replays = [other for other in evidence.runs(*_REPLAYS) if state_in(other.after) == name]

@@ -21,7 +21,7 @@ from gpu_suite.model.steps import Import, Step, Under
 from gpu_suite.session.commands import Commands
 from gpu_suite.session.context import Context
 from gpu_suite.session.sharing import Sharing
-from gpu_suite.session.states import StateFailure
+from gpu_suite.session.states import StateFailure, with_time_for
 
 Start = Literal["fork", "plain", "fresh"]
 
@@ -191,6 +191,7 @@ class StateBench(Bench):
         trial = trials.of([self.test], (), "plain" if state and state.state.fresh else start)
         if self.failure.kind == "timeout":  # or eight hangs would outlast the search
             trial = replace(trial, limit=trials.limit_for(self.test))
+        trial = with_time_for(state and state.state, trial)
         memory = memory_needed([self.test])
         return Job(trial, [self.test], purpose, slot=self.slot, state=state, memory=memory)
 

@@ -174,8 +174,7 @@ class Campaign:
         wanted = {*self._settings.states}.union(*self._states.values())
         plan = {
             name: [test for test in healthy if name in self._states[test]]
-            for name in self.known_states
-            if {name, "all"} & wanted
+            for name in states.named(wanted, self.known_states)
         }
         failures = states.run_states(self.context, plan, self.known_states, deadline)
         self.diagnosis.examine_states(failures)

@@ -3,13 +3,14 @@
 import os
 import time
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from gpu_suite.device.states.base import Setting, State
+from gpu_suite.device.states.twice import Twice
 from gpu_suite.diagnosis.evidence import Purpose
 from gpu_suite.diagnosis.inquiry import OutOfTime
 from gpu_suite.errors import BadInput
@@ -19,6 +20,7 @@ from gpu_suite.lab.slots import Slot
 from gpu_suite.lab.suite import Test
 from gpu_suite.model.executions import UNAVAILABLE, Execution
 from gpu_suite.model.text import count
+from gpu_suite.model.trials import Trial
 from gpu_suite.session.context import Context
 
 
@@ -38,11 +40,26 @@ def check_names(names: Iterable[str], known: dict[str, State], where: str) -> No
             raise BadInput(f"{where}: unknown state {name!r}; expected all, or any of {choices}")
 
 
+def named(names: Collection[str], known: dict[str, State]) -> list[str]:
+    """The states that these names stand for, in the order in which they run."""
+    return [
+        name
+        for name, state in known.items()
+        if name in names or ("all" in names and not isinstance(state, Twice))
+    ]
+
+
+def with_time_for(state: State | None, trial: Trial) -> Trial:
+    """Both runs of a test come under one limit."""
+    doubled = isinstance(state, Twice) and trial.limit
+    return replace(trial, limit=2 * doubled) if doubled else trial
+
+
 def states_for(test: Test, chosen: Sequence[str], known: dict[str, State]) -> list[str]:
     wanted = {*chosen, *test.wanted_states}
     if not wanted or "all" in test.spared_states:
         return []
-    return [name for name in known if {name, "all"} & wanted and name not in test.spared_states]
+    return [name for name in named(wanted, known) if name not in test.spared_states]
 
 
 def _one_for_each_card(slots: Sequence[Slot]) -> list[Slot]:
@@ -125,24 +142,31 @@ def _run_state(
     if not places or not tests:
         return []
 
-    def job(part: list[Test], slot: Slot, setting: Setting) -> Job:
+    def job_of(part: list[Test], slot: Slot, setting: Setting) -> Job:
         trial = context.trials.of(part, (), "plain" if state.fresh else "fork")
         # A failure must be the state's doing, and not that of the test before.
         trial = replace(trial, restart=True, watching=trial.watching._replace(tidy=True))
+        trial = with_time_for(state, trial)
         return Job(trial, part, Purpose.STATE, slot=slot, state=Applied(state, setting))
 
     together = [test for test in tests if not test.isolated]
     size = -(-len(together) // len(places))
     parts = [together[number * size : (number + 1) * size] for number in range(len(places))]
-    sequences = [job(part, *place) for part, place in zip(parts, places, strict=True) if part]
-    singles = [job([test], *places[0]) for test in tests if test.isolated]
+    sequences = [job_of(part, *place) for part, place in zip(parts, places, strict=True) if part]
+    singles = [job_of([test], *places[0]) for test in tests if test.isolated]
 
     failures: list[StateFailure] = []
     refused: Counter[str] = Counter()
     heard = 0
+    doubtful: list[Job] = []
 
     def each(job: Job, test: Test, execution: Execution) -> None:
         nonlocal heard
+        if isinstance(state, Twice) and job.tests[1:] and (execution.failed or not execution.ran):
+            # Other tests have run twice before it, so only a process of its own can tell.
+            assert job.state is not None and job.slot is not None
+            doubtful.append(job_of([test], job.slot, job.state.setting))
+            return
         heard += 1
         lab.progress.step(execution.failed)
         if execution.failed:
@@ -161,6 +185,8 @@ def _run_state(
                 lab.run(jobs, width, each, deadline=deadline)
     except OutOfTime:
         unheard = "the time budget ran out"
+    if doubtful:
+        lab.run(doubtful, 1, each)
     if heard < len(tests):
         refused[unheard] += len(tests) - heard
     for reason, number in refused.items():
