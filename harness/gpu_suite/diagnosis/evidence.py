@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple, TypeVar
 
-from gpu_suite.model.executions import Execution
+from gpu_suite.model.executions import Execution, Leak
 from gpu_suite.model.findings import Count
 from gpu_suite.model.records import Change, Error
 from gpu_suite.model.steps import Ref, Step, begins_with
@@ -69,6 +69,12 @@ class LeftOver(NamedTuple):
     changes: tuple[Change, ...]
 
 
+class Leaked(NamedTuple):
+    """The files, threads and GPU memory that a replay showed it to leave every time."""
+
+    leaks: tuple[Leak, ...]
+
+
 class Closer(NamedTuple):
     """Its error, after a closer look has named the kernel or the line."""
 
@@ -92,7 +98,7 @@ class Circumstance(Enum):
     NOT_SAMPLED = auto()  # `--gpu-sample-failures` left it out
 
 
-Fact = Observation | Lead | Changes | LeftOver | Closer | Command | Note | Circumstance
+Fact = Observation | Lead | Changes | LeftOver | Leaked | Closer | Command | Note | Circumstance
 F = TypeVar("F", bound=Fact)
 
 

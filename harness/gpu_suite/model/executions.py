@@ -12,6 +12,8 @@ from gpu_suite.model.steps import Ref
 MISSING = "missing"
 UNAVAILABLE = "unavailable"
 
+Leak = tuple[Change, str]  # and the wide fixture that left it, in words; empty for the test itself
+
 
 class Execution(NamedTuple):
     """One test's turn in one trial."""
@@ -28,6 +30,7 @@ class Execution(NamedTuple):
     wide_error: bool = False  # the teardown of a wide fixture failed after it
     one_stream: bool = False  # it used the card, and as far as could be seen only one stream
     changes: tuple[Change, ...] = ()
+    leaks: tuple[Leak, ...] = ()
     host_grown: int = 0
     libraries: tuple[str, ...] = ()  # of "cupy" and "torch", those imported by its end
     files_read: tuple[str, ...] = ()

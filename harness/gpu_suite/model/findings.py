@@ -3,7 +3,7 @@
 from enum import Enum
 from typing import NamedTuple
 
-from gpu_suite.model.executions import Execution
+from gpu_suite.model.executions import Execution, Leak
 from gpu_suite.model.records import FINDINGS
 from gpu_suite.model.steps import Step
 
@@ -57,6 +57,7 @@ class Finding(NamedTuple):
     suspects: tuple[Step, ...] = ()
     states: tuple[str, ...] = ()
     excused: bool = False  # the test is quarantined, and nothing but the test itself failed
+    leaks: tuple[Leak, ...] = ()
 
     @property
     def verdict(self) -> str:

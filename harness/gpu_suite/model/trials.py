@@ -36,6 +36,7 @@ class Watching(NamedTuple):
     tidy: bool = False
     trace: bool = False
     sanitize: bool = False
+    leaks: bool = False
 
 
 class Conditions(NamedTuple):

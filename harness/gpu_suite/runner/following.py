@@ -289,6 +289,7 @@ class Follower:
             wide_error=result.wide_error,
             one_stream=measured.one_stream,
             changes=measured.changes,
+            leaks=measured.leaks,
             host_grown=measured.host_grown,
             libraries=measured.libraries,
             files_read=measured.files_read,

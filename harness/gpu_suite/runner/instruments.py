@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -27,6 +27,9 @@ from gpu_suite.runner.outputs import Outputs
 from gpu_suite.runner.portable import HostMeter, Usage
 from gpu_suite.secrets import looks_secret
 from gpu_suite.watch.changes import Watcher
+
+if TYPE_CHECKING:
+    from gpu_suite.watch.leaks import LeakWatcher
 
 _looks_secret = cache(looks_secret)
 
@@ -49,6 +52,7 @@ class Instruments:
         self._complaint: Raised | None = None
         self.unavailable: str | None = None
         self.watcher: Watcher | None = None
+        self._leaks: LeakWatcher | None = None
         self.import_changes: dict[str, list[Change]] = {}
         before_call(os, "putenv", self._note_secret)
         if setup.trace:
@@ -100,6 +104,10 @@ class Instruments:
             self._watch(deep=True)
 
     def _watch(self, deep: bool) -> None:
+        self.watcher = Watcher(self._config.rootpath, deep, *self._to_watch())
+
+    def _to_watch(self) -> tuple[Callable[[], dict[str, object]], list[Path]]:
+        """The project's own values, and the folders that do not count."""
         config = self._config
 
         def extra() -> dict[str, object]:
@@ -109,7 +117,7 @@ class Instruments:
         ignore = [Path(os.path.dirname(self._outputs.stem))]
         if (base := config.getoption("basetemp", None)) is not None:
             ignore.append(Path(base).parent)
-        self.watcher = Watcher(config.rootpath, deep, extra, ignore)
+        return extra, ignore
 
     def imported(self, path: str) -> None:
         if self.watcher is not None and (changes := self.watcher.changes()):
@@ -124,6 +132,10 @@ class Instruments:
             self.watcher.changes()
         elif watching.changes != "off":
             self._watch(deep=watching.changes == "deep")
+        if watching.leaks:
+            from gpu_suite.runner.leaking import watch_leaks
+
+            self._leaks = watch_leaks(self._config, *self._to_watch())
 
     def check(self) -> None:
         """Ask the state whether the test broke its rules. The first complaint counts."""
@@ -196,6 +208,7 @@ class Instruments:
             trace,
             watching.changes == "cheap" and fatal is None and meter.one_stream(),
             self._untouched() if metered and not failed else None,
+            tuple(self._leaks.leaks(wait=watching.tidy)) if self._leaks else (),
         )
 
     def _untouched(self) -> str | None:

@@ -6,7 +6,7 @@ modules freely, and it needs none.
 
 from typing import Any, NamedTuple
 
-from gpu_suite.model.executions import Halt, Problem
+from gpu_suite.model.executions import Halt, Leak, Problem
 from gpu_suite.model.records import Change, ExecutionRow
 from gpu_suite.model.steps import Ref
 from gpu_suite.model.trials import Conditions, Watching
@@ -171,6 +171,7 @@ class Measured(NamedTuple):
     trace: dict[str, Any] | None
     one_stream: bool
     untouched: str | None  # why the state cannot have acted on it
+    leaks: tuple[Leak, ...]
 
 
 class Result(NamedTuple):
