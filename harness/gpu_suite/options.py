@@ -16,6 +16,7 @@ OPTIONS: dict[str, tuple[str | None, str]] = {
     "gpu_time_budget": ("SECONDS", "limit for isolation and states; longest-unchecked go first"),
     "gpu_sample_failures": ("N", "of tests that fail in the same way, isolate only N"),
     "gpu_probes": ("on|off", "off: do not look at the device or the process between tests"),
+    "gpu_leaks": ("HOW", "off (default), report or fail: tests that leave something changed"),
     "gpu_known": ("FILE", "ids, one a line, to treat as quarantined"),
     "gpu_write_known": ("FILE", "write the ids of this run's findings, for --gpu-known"),
     "gpu_fail_on": ("LIST", "verdicts, or regression, that give exit code 1 (default: findings)"),

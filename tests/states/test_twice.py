@@ -59,7 +59,7 @@ def test_the_second_run_starts_afresh_and_nobody_takes_the_blame_for_another(sui
         def test_takes(): taken.append(1)
         def test_overflows_in_its_second_run(): taken.append(1); assert len(taken) <= LIMIT
         def test_broken_from_its_first_run(): assert len(taken) <= LIMIT
-        def test_needs_another(): assert taken
+        def test_needs_another(): assert len(taken) == 2
         def test_hidden_by_others(): assert len(taken) <= LIMIT; taken.extend([1] * 4)
         def test_slow(): time.sleep(1.1)
         '''

@@ -7,7 +7,7 @@ from functools import cache, partial
 from typing import Any
 
 from gpu_suite.device import captures, context
-from gpu_suite.device.imports import imported
+from gpu_suite.device.imports import imported, when_imported
 from gpu_suite.device.mapped import cuda_libraries
 from gpu_suite.device.pools import CupyPool, device_pools
 from gpu_suite.device.problems import attempt
@@ -54,6 +54,7 @@ Readers = Iterator[tuple[str, Callable[[], object]]]
 def gpu_settings(deep: bool) -> dict[str, str]:
     """The settings that are not at their default. ``deep`` adds those that are rarely the cause."""
     captures.watch()
+    _watch_jax()
     settings = {}
     with attempt("reading GPU settings"):
         for key, read in _readers(deep):
@@ -65,7 +66,7 @@ def gpu_settings(deep: bool) -> dict[str, str]:
 
 
 def _readers(deep: bool) -> Readers:
-    cupy, torch = imported("cupy"), imported("torch")
+    cupy, torch = _ready("cupy"), _ready("torch")
     devices = context.active_devices()
     # Without a context on this thread, asking a library for its stream would create one.
     device = context.current_device() if devices else None
@@ -82,6 +83,35 @@ def _readers(deep: bool) -> Readers:
         yield from _cupy_readers(cupy, device, deep)
     if torch:
         yield from _torch_readers(torch, device, deep)
+    if jax := _ready("jax"):
+        yield from _jax_readers(jax)
+
+
+def _ready(name: str) -> Any:
+    """The library, once its import is over."""
+    module = imported(name)
+    return None if getattr(module and module.__spec__, "_initializing", False) else module
+
+
+_jax_first: dict[str, object] = {}
+
+
+@cache
+def _watch_jax() -> None:
+    def note_first(jax: Any) -> None:
+        list(_jax_readers(jax))
+
+    when_imported("jax", note_first)
+
+
+def _jax_readers(jax: Any) -> Readers:
+    """Its options differ by version and environment, so each is held against its first value."""
+    with suppress(Exception):
+        for name, value in jax.config.values.items():
+            if name not in _jax_first:
+                _jax_first[name], DEFAULTS[f"jax:{name}"] = value, str(value)
+            elif value is not _jax_first[name]:
+                yield f"jax:{name}", partial(str, value)
 
 
 def _limit(devices: list[int], name: str) -> int:

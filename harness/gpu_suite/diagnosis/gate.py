@@ -2,9 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 
-from gpu_suite.diagnosis.policy import Policy
+from gpu_suite.diagnosis.policy import Leaks, Policy
 from gpu_suite.model.executions import Ending
 from gpu_suite.model.findings import Finding
+
+
+def objects_to(finding: Finding, policy: Policy) -> bool:
+    """Whether the test fails the run, unless it is excused."""
+    return finding.verdict in policy.fail_on or (policy.leaks is Leaks.FAIL and bool(finding.leaks))
 
 
 def exit_code(
@@ -18,7 +23,7 @@ def exit_code(
     spoiled = [each.status for each in endings if each.spoiled and "failed" in policy.fail_on]
     if chosen := [status for status in spoiled if status > 0]:
         return chosen[0]  # as a hook or an exit handler set it
-    counted = any(each.verdict in policy.fail_on and not each.excused for each in findings)
+    counted = any(objects_to(each, policy) and not each.excused for each in findings)
     regressed = regressed and "regression" in policy.fail_on
     return int(bool(counted or spoiled or regressed or other_errors))
 

@@ -15,7 +15,8 @@ from gpu_suite.diagnosis.evidence import (
     count,
     first_failure,
 )
-from gpu_suite.diagnosis.policy import Policy
+from gpu_suite.diagnosis.leaks import leaks_of
+from gpu_suite.diagnosis.policy import Leaks, Policy
 from gpu_suite.model.executions import MISSING, Execution
 from gpu_suite.model.failures import Failure, Sign
 from gpu_suite.model.findings import Count, Counts, Finding, Reason
@@ -29,6 +30,8 @@ def judge(evidence: Evidence, policy: Policy) -> Finding:
     finding = _normally(evidence, policy)
     if finding.reason is Reason.PASSED:
         finding = _under_states(evidence, policy) or finding
+    if policy.leaks is not Leaks.OFF:
+        finding = finding._replace(leaks=leaks_of(evidence))
     if evidence.quarantine is None:
         return finding
     official = evidence.runs(Purpose.SEQUENCE) or evidence.runs(Purpose.ALONE)[:1]

@@ -27,10 +27,17 @@ class Mode(Enum):
         return self in (Mode.BOTH, Mode.TRIAGE)
 
 
+class Leaks(Enum):
+    OFF = "off"
+    REPORT = "report"
+    FAIL = "fail"
+
+
 @dataclass(frozen=True)
 class Policy:
     mode: Mode = Mode.BOTH
     fail_on: frozenset[str] = frozenset(FINDINGS)
+    leaks: Leaks = Leaks.OFF
     maxfail: int = 0
     search_seconds: float = 600
     sample_failures: int | None = None  # of tests that fail in the same way, how many to isolate

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 
 from gpu_suite.device.states.base import State
 from gpu_suite.diagnosis.evidence import Purpose
+from gpu_suite.diagnosis.policy import Leaks
 from gpu_suite.history import recall
 from gpu_suite.history.store import Store
 from gpu_suite.lab.suite import Test
 from gpu_suite.model.findings import Reason
 from gpu_suite.model.text import count
-from gpu_suite.session import isolation, states
+from gpu_suite.session import isolation, leaks, states
 from gpu_suite.session.commands import Commands
 from gpu_suite.session.context import Context
 from gpu_suite.session.diagnosing import Diagnosis
@@ -61,6 +62,8 @@ class Campaign:
         self._isolation(set(in_sequence))
         if self._mode.compares or self._width() > 1:
             self.diagnosis.examine([*self._order, *(t for t in self.tests if t not in self._order)])
+        if self.context.policy.leaks is not Leaks.OFF:
+            leaks.follow_leads(self.context, self.tests)
         if self.tally.halt is None and (self._states or (self._settings.states and self.tests)):
             self._under_states()
 

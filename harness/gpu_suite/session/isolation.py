@@ -9,6 +9,7 @@ from dataclasses import replace
 from gpu_suite.device.streams import ONE_CONNECTION
 from gpu_suite.diagnosis.evidence import Circumstance, Purpose
 from gpu_suite.diagnosis.inquiry import OutOfTime
+from gpu_suite.diagnosis.policy import Leaks
 from gpu_suite.lab.jobs import Job, memory_needed, usage_of
 from gpu_suite.lab.suite import Test
 from gpu_suite.model.executions import MAXFAIL, Execution, TrialResult
@@ -85,6 +86,8 @@ class Isolation:
             trial = replace(trial, limit=trials.limit_for(test))
         else:
             trial = trials.official(trial, [test])
+        if self._context.policy.leaks is not Leaks.OFF and not test.isolated:
+            trial = replace(trial, watching=trial.watching._replace(leaks=True))
         turn = test.failing_turn  # another worker's card may differ
         slot = turn and turn.log.slot
         return Job(trial, [test], Purpose.ALONE, slot=slot, memory=memory_needed([test]))

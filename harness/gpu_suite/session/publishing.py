@@ -27,7 +27,7 @@ from gpu_suite.lab.slots import Slot
 from gpu_suite.masking import Mask
 from gpu_suite.model.executions import Ending
 from gpu_suite.model.findings import Finding
-from gpu_suite.model.records import FINDINGS, Entry, Run
+from gpu_suite.model.records import Entry, Run
 from gpu_suite.model.text import count
 from gpu_suite.orders.reading import write_ids
 from gpu_suite.runner.matching import relative
@@ -239,7 +239,11 @@ class WholeSuite:
             result["regressions"] = regressions
             outcome.lost = not _save(outcome, settings.json, json.dumps(result) + "\n")
         if settings.write_known is not None:
-            ids = [entry["nodeid"] for entry in entries if entry["verdict"] in FINDINGS]
+            ids = [
+                entry["nodeid"]
+                for entry, finding in zip(entries, outcome.findings, strict=True)
+                if finding.is_finding or gate.objects_to(finding, outcome.policy)
+            ]
             _save(outcome, settings.write_known, write_ids(dict.fromkeys(ids)))
         frames = self._journal.finish(run, entries)
         outcome.remarks += filter(None, [self._journal.problem])

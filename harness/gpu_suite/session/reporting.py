@@ -37,6 +37,7 @@ class Reporter:
         context = self._context
         finding = context.finding(test)
         entry = entry_of(test.nodeid, finding, test.evidence, context.name)
+        entry["leaks"] = [change for change, _ in finding.leaks]
         if entry["error"] is not None and "source" in entry["error"]:
             here = os.path.join(self._session.config.invocation_params.dir, "")
             entry["error"]["source"] = entry["error"]["source"].removeprefix(here)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from gpu_suite.diagnosis.evidence import Purpose
+from gpu_suite.diagnosis.policy import Leaks
 from gpu_suite.lab.jobs import Job
 from gpu_suite.lab.slots import Slot
 from gpu_suite.lab.suite import Test, Turn, WorkerLog
@@ -39,10 +40,11 @@ class Sequencer:
             context.trials.of(tests, None, "plain"), context.tests.values()
         )
         hints = context.settings.probes and context.policy.mode.compares
+        leaks = context.policy.leaks is not Leaks.OFF
         trial = replace(
             trial,
             restart=True,
-            watching=trial.watching._replace(changes="cheap" if hints else "off"),
+            watching=trial.watching._replace(changes="cheap" if hints else "off", leaks=leaks),
             maxfail=context.policy.failures_left(self.tally.failures) or 0,
         )
         return Job(trial, tests, Purpose.SEQUENCE, slot=slot)

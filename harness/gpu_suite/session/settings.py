@@ -12,7 +12,7 @@ from typing import Self
 
 import pytest
 
-from gpu_suite.diagnosis.policy import Mode, Policy
+from gpu_suite.diagnosis.policy import Leaks, Mode, Policy
 from gpu_suite.errors import BadInput
 from gpu_suite.model.records import FINDINGS
 from gpu_suite.options import flag, is_set
@@ -35,6 +35,7 @@ class Settings:
     bisect_time: float
     time_budget: float | None
     probes: bool
+    leaks: Leaks
     known: Path | None
     write_known: Path | None
     fail_on: frozenset[str]
@@ -71,6 +72,7 @@ class Settings:
             bisect_time=600 if bisect_time is None else bisect_time,
             time_budget=read.seconds("gpu_time_budget"),
             probes=read.choice("gpu_probes", ("on", "off")) == "on",
+            leaks=Leaks(read.choice("gpu_leaks", tuple(each.value for each in Leaks))),
             known=read.path("gpu_known"),
             write_known=read.path("gpu_write_known"),
             fail_on=frozenset(FINDINGS if fail_on is None else fail_on),
@@ -88,6 +90,7 @@ class Settings:
             base,
             mode=self.mode,
             fail_on=self.fail_on,
+            leaks=self.leaks,
             maxfail=self.maxfail,
             search_seconds=self.bisect_time,
             sample_failures=self.sample_failures,

@@ -23,7 +23,7 @@ from gpu_suite.masking import Mask
 from gpu_suite.model.executions import MAXFAIL, Halt, WorkerError
 from gpu_suite.orders.reading import KnownIds, read_ids
 from gpu_suite.runner.matching import refs_of
-from gpu_suite.session import cleanup, summary
+from gpu_suite.session import cleanup, leaks, summary
 from gpu_suite.session.campaign import Campaign
 from gpu_suite.session.commands import Commands
 from gpu_suite.session.context import Context
@@ -239,8 +239,9 @@ class Takeover:
     def pytest_terminal_summary(self, terminalreporter: Any) -> Generator[None]:
         with summary.commands_stopped(terminalreporter):
             yield
-        if self._outcome is not None:
-            summary.write(terminalreporter, self._outcome)
+        if (outcome := self._outcome) is not None:
+            summary.write(terminalreporter, outcome)
+            leaks.write(terminalreporter, outcome.findings, outcome.entries, outcome.policy)
 
 
 def _pass_on(session: pytest.Session, halt: Halt | None) -> None:

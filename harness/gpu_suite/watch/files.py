@@ -25,6 +25,7 @@ _ALTERED: dict[str, tuple[tuple[int, int | None], ...]] = {
     "os.mkdir": ((0, 2),),
     "os.link": ((1, 3),),
     "os.symlink": ((1, 2),),
+    "os.utime": ((0, 3),),
     "os.truncate": ((0, None),),
     "sqlite3.connect": ((0, None),),
 }

@@ -36,8 +36,9 @@ def running_modules() -> set[object]:
 
 
 class _Running:
-    def __init__(self, ended: Callable[[], None]) -> None:
+    def __init__(self, ended: Callable[[], None], earlier: object) -> None:
         self._ended = ended
+        self._earlier = earlier  # another watcher's, which must not be dropped before its time
 
     def __del__(self) -> None:
         with suppress(Exception):
@@ -45,24 +46,34 @@ class _Running:
 
 
 class Imports:
-    """Calls back after the outermost import only: a package may fill its own registries."""
+    """Calls back after the outermost import only: a package may fill its own registries.
 
-    def __init__(self, ownership: Ownership, imported: Callable[[], None]) -> None:
+    Without an ``ownership``, any module counts. ``begins`` may decline one.
+    """
+
+    def __init__(
+        self,
+        ownership: Ownership | None,
+        imported: Callable[[], None],
+        begins: Callable[[], bool] = lambda: True,
+    ) -> None:
+        self._begins = begins
         self._ownership = ownership
         self._imported = imported
         self._busy = False
         audit.listen(self._executing, "exec")
 
     def _executing(self, event: str, arguments: tuple[Any, ...]) -> None:
-        path = arguments[0].co_filename
-        if self._busy or not self._ownership.owns_file(path):
+        path, ownership = arguments[0].co_filename, self._ownership
+        if self._busy or (ownership and not ownership.owns_file(path)):
             return
         for name in list(islice(reversed(sys.modules), 8)):
             namespace = loaded(name)
             if namespace.get("__file__") == path and is_importing(namespace):
-                if self._ownership.owns(name) and not is_test_module(namespace):
-                    self._busy = True
-                    namespace["__spec__"]._initializing = _Running(self._ended)
+                counts = not ownership or (ownership.owns(name) and not is_test_module(namespace))
+                if counts and self._begins():
+                    self._busy, spec = True, namespace["__spec__"]
+                    spec._initializing = _Running(self._ended, spec._initializing)
                 return
 
     def _ended(self) -> None:

@@ -2,15 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from types import FunctionType
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 from weakref import ref
 
-from gpu_suite.model.records import Change
 from gpu_suite.watch.fingerprints import Fingerprint
-from gpu_suite.watch.kinds import Form, class_dict
+from gpu_suite.watch.kinds import Form, class_dict, home
 from gpu_suite.watch.ownership import is_module, module_dict
 from gpu_suite.watch.snapshots import Camera, Node
-from gpu_suite.watch.wording import compare
 
 # Kept by pytest, unittest, abc and enum.
 _BOOKKEEPING = frozenset(
@@ -30,9 +28,17 @@ _MOST_NAMES = 250  # that the quick check follows; data comes before definitions
 _OWN_COST = 20
 
 
+class Difference(NamedTuple):
+    what: str
+    before: Node | None
+    after: Node | None
+    module: str
+
+
 class Namespace:
     def __init__(self, name: str, owner: object, camera: Camera, deep: bool) -> None:
         self._name = name
+        self._module = home(owner) or name
         self._owner = ref(owner)
         self._read: Callable[[Any], Any] = module_dict if is_module(owner) else class_dict
         self._camera = camera
@@ -44,7 +50,7 @@ class Namespace:
         self.cost = _OWN_COST
         self._nodes = self._snapshot(cast(Any, self._read)(owner).copy())
 
-    def changes(self) -> list[Change]:
+    def differences(self) -> list[Difference]:
         owner = self._owner()
         if owner is None:
             return []
@@ -68,7 +74,7 @@ class Namespace:
                 continue  # not followed until now, or a submodule that was imported
             if after is None and name in members:
                 continue  # no longer followed
-            found.append(compare(f"global:{self._name}.{name}", before, after))
+            found.append(Difference(f"global:{self._name}.{name}", before, after, self._module))
         return found
 
     def _snapshot(self, members: Mapping[Any, Any]) -> dict[str, Node]:

@@ -4,6 +4,7 @@ import os
 import re
 import sys
 import threading
+from collections import Counter
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from gc import isenabled
@@ -60,6 +61,12 @@ class Environment:
         return found
 
 
+def variables() -> dict[str, str]:
+    pairs = list(_raw_environment().items())
+    decoded = {os.fsdecode(name): os.fsdecode(value) for name, value in pairs}
+    return {name: text for name, text in decoded.items() if not name.startswith(_TOOL_VARIABLES)}
+
+
 def _raw_environment() -> dict[Any, Any]:
     """Going through ``os.environ`` decodes every variable, which alone would use up our time."""
     if os.environ is _ENVIRON:
@@ -103,36 +110,37 @@ class Settings:
     """Small values by name. Those of a library that is not imported count as their defaults."""
 
     def __init__(self) -> None:
-        self._values = self._read()
+        self._values = read_settings()
 
     def changes(self) -> list[Change]:
-        old, new = self._values, self._read()
+        old, new = self._values, read_settings()
         if old == new:
             return []
         self._values = new
         return [_setting(name, old[name], new[name]) for name in new if old[name] != new[name]]
 
-    def _read(self) -> dict[str, Any]:
-        numpy, logging = loaded("numpy"), loaded("logging")
-        printing = _ask(numpy.get("get_printoptions"), "numpy", _NUMPY_PRINTING)
-        values = {
-            "cwd": _folder(),
-            "threads": _threads(),
-            "sys:recursion-limit": getrecursionlimit(),
-            "gc:enabled": isenabled(),
-            "numpy:errstate": _ask(numpy.get("geterr"), "numpy", _NUMPY_ERRORS),
-            "numpy:printoptions": {name: printing.get(name) for name in _NUMPY_PRINTING},
-            "socket:default-timeout": _ask(loaded("_socket").get("getdefaulttimeout"), "_socket"),
-            "decimal:precision": 28,
-            "logging:disabled-up-to": 0,
-            "logging:root-level": 30,
-        }
-        with suppress(KeyError, AttributeError):
-            values["logging:disabled-up-to"] = logging["root"].manager.disable
-            values["logging:root-level"] = logging["root"].level
-        if context := _ask(loaded("decimal").get("getcontext"), ("decimal", "_decimal")):
-            values["decimal:precision"] = context.prec
-        return values
+
+def read_settings() -> dict[str, Any]:
+    numpy, logging = loaded("numpy"), loaded("logging")
+    printing = _ask(numpy.get("get_printoptions"), "numpy", _NUMPY_PRINTING)
+    values = {
+        "cwd": _folder(),
+        "threads": _threads(),
+        "sys:recursion-limit": getrecursionlimit(),
+        "gc:enabled": isenabled(),
+        "numpy:errstate": _ask(numpy.get("geterr"), "numpy", _NUMPY_ERRORS),
+        "numpy:printoptions": {name: printing.get(name) for name in _NUMPY_PRINTING},
+        "socket:default-timeout": _ask(loaded("_socket").get("getdefaulttimeout"), "_socket"),
+        "decimal:precision": 28,
+        "logging:disabled-up-to": 0,
+        "logging:root-level": 30,
+    }
+    with suppress(KeyError, AttributeError):
+        values["logging:disabled-up-to"] = logging["root"].manager.disable
+        values["logging:root-level"] = logging["root"].level
+    if context := _ask(loaded("decimal").get("getcontext"), ("decimal", "_decimal")):
+        values["decimal:precision"] = context.prec
+    return values
 
 
 def _ask(getter: Callable[[], Any] | None, home: str | tuple[str, ...], default: Any = None) -> Any:
@@ -159,16 +167,23 @@ def _folder() -> str:
         return "a folder that no longer exists"
 
 
+def other_threads() -> list[threading.Thread]:
+    """Those that are neither ours nor pytest's."""
+    ours = ("MainThread", "pytest_timeout", "gpu-suite", "gpu_suite")
+    return [
+        thread
+        for thread in live_threads()
+        if not thread.name.startswith(ours) and type(thread) is not threading._DummyThread
+    ]
+
+
+def thread_name(thread: threading.Thread) -> str:
+    """Without its number, which depends on what ran earlier."""
+    return _NUMBERING.sub("", thread.name)
+
+
 def _threads() -> str | None:
-    """Without the numbers in their names, which depend on what ran earlier."""
-    threads = live_threads()
-    if len(threads) == 1:
+    if not (threads := other_threads()):
         return None
-    counts: dict[str, int] = {}
-    for thread in threads:
-        ours = thread.name.startswith(("MainThread", "pytest_timeout", "gpu-suite", "gpu_suite"))
-        if not ours and type(thread) is not threading._DummyThread:
-            name = _NUMBERING.sub("", thread.name)
-            counts[name] = counts.get(name, 0) + 1
-    names = [name if n == 1 else f"{n} x {name}" for name, n in sorted(counts.items())]
-    return ", ".join(names) or None
+    counts = Counter(map(thread_name, threads))
+    return ", ".join(name if n == 1 else f"{n} x {name}" for name, n in sorted(counts.items()))

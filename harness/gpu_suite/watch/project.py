@@ -11,9 +11,10 @@ from weakref import ref
 from gpu_suite.model.records import Change
 from gpu_suite.watch.imports import Imports, is_importing, running_modules
 from gpu_suite.watch.kinds import address, class_dict, home
-from gpu_suite.watch.namespaces import Namespace
+from gpu_suite.watch.namespaces import Difference, Namespace
 from gpu_suite.watch.ownership import Ownership, is_module, is_test_module, loaded, module_dict
 from gpu_suite.watch.snapshots import Camera
+from gpu_suite.watch.wording import compare
 
 _MOST_NEIGHBOURS = 60
 
@@ -52,8 +53,11 @@ class Project:
         return list(self._modules)
 
     def changes(self, near: ModuleType | None, budget: float) -> list[Change]:
+        return [compare(*difference[:3]) for difference in self.differences(near, budget)]
+
+    def differences(self, near: ModuleType | None, budget: float) -> list[Difference]:
         """Look at the nearest namespaces first, until their costs add up to the budget."""
-        found: list[Change] = []
+        found: list[Difference] = []
         self._discover()
         nearby = self._around(near)
         current, self._current = self._current, set()
@@ -61,7 +65,7 @@ class Project:
             if space in self._current:
                 continue
             self._current.add(space)
-            changes = space.changes()
+            changes = space.differences()
             # What changed in a distant module while nobody looked is not this test's doing.
             if changes and (space in current or position < len(nearby)):
                 found += changes

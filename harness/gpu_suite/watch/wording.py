@@ -21,10 +21,15 @@ def change(what: str, before: str | None, after: str | None) -> Change:
 def compare(what: str, old: Node | None, new: Node | None) -> Change:
     name = what.rpartition(":")[2].rpartition(".")[2]
     before, after = (
-        None if node is None else _cut(_show(node, other, looks_secret(name), _MOST_LEVELS))
+        None if node is None else shown(name, node, other)
         for node, other in ((old, new), (new, old))
     )
     return change(what, before, after)
+
+
+def shown(name: str, node: Node, other: Node | None) -> str:
+    """With the parts in which it differs from the other."""
+    return _cut(_show(node, other, looks_secret(name), _MOST_LEVELS))
 
 
 def _cut(text: str) -> str:
@@ -40,22 +45,22 @@ def _show(node: Node, other: Node | None, secret: bool, levels: int) -> str:
     if len(labels) > _MOST_PARTS:
         differing = [label for label in labels if parts[label] != theirs.get(label)]
         labels = differing[:_MOST_PARTS]
-    shown = []
+    texts = []
     for label in labels:
         part, counterpart = parts[label], theirs.get(label)
-        prefix = _prefix(label)
+        prefix = label_of(label)
         below = levels - 1 if counterpart and part != counterpart else min(levels - 1, 1)
-        shown.append(prefix + _show(part, counterpart, secret or looks_secret(prefix), below))
+        texts.append(prefix + _show(part, counterpart, secret or looks_secret(prefix), below))
     size = max(node.mark, len(parts))
-    if len(shown) < size or (node.parts is None and node.text not in _PLAIN):
-        shown.append(f"... {node.mark:,} in all" if node.mark else "...")
-    if node.text == "set" and not shown:
+    if len(texts) < size or (node.parts is None and node.text not in _PLAIN):
+        texts.append(f"... {node.mark:,} in all" if node.mark else "...")
+    if node.text == "set" and not texts:
         return "set()"
     name = "" if node.text in _PLAIN else node.text
-    return f"{name}{node.brackets[0]}{', '.join(shown)}{node.brackets[1]}"
+    return f"{name}{node.brackets[0]}{', '.join(texts)}{node.brackets[1]}"
 
 
-def _prefix(label: str) -> str:
+def label_of(label: str) -> str:
     """Drop what only keeps labels apart: ``#position``, and ``position#`` before a key."""
     position, found, rest = label.partition("#")
     if found and not position:
