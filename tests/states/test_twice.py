@@ -26,6 +26,7 @@ def test_the_second_run_starts_afresh_and_nobody_takes_the_blame_for_another(sui
     suite.write(
         test_it='''
         import time, unittest, pytest
+        from hypothesis import given, strategies
 
         LIMIT, taken, wide, instances = 3, [], [], []
 
@@ -50,6 +51,8 @@ def test_the_second_run_starts_afresh_and_nobody_takes_the_blame_for_another(sui
             def test_it(self):
                 assert self.log == [1] and self not in instances
                 instances.append(self)
+            @given(strategies.booleans())
+            def test_property(self, value): pass
 
         class Unit(unittest.TestCase):
             def test_it(self):
@@ -61,12 +64,12 @@ def test_the_second_run_starts_afresh_and_nobody_takes_the_blame_for_another(sui
         def test_broken_from_its_first_run(): assert len(taken) <= LIMIT
         def test_needs_another(): assert len(taken) == 2
         def test_hidden_by_others(): assert len(taken) <= LIMIT; taken.extend([1] * 4)
-        def test_slow(): time.sleep(1.1)
+        def test_slow(): time.sleep(1.6)
         '''
     )
-    result = suite.run(*AS_THEY_COME, "--gpu-states=twice", "--doctest-modules", "--gpu-timeout=2")
+    result = suite.run(*AS_THEY_COME, "--gpu-states=twice", "--doctest-modules", "--gpu-timeout=3")
     found = {name for name, verdict in result.verdicts.items() if verdict != "passed"}
-    assert found == {"test_hidden_by_others"} and len(result.tests) == 10
+    assert found == {"test_hidden_by_others"} and len(result.tests) == 11
     assert "twice for 1 test (it did not pass its first run" in result.out
 
 

@@ -69,6 +69,7 @@ def test_each_kind_of_leak_is_listed_under_its_state(suite):
         def test_path(): sys.path.append("/nowhere")
         def test_numpy(): numpy.seterr(divide="raise")
         def test_patch(): mock.patch("json.detect_encoding").start()
+        def test_class(): import string; string.Template.get_identifiers = lambda self: []
         def test_thread():
             threading.Thread(target=time.sleep, args=[60], name="poller", daemon=True).start()
         def test_file(): Path("out.txt").touch()
@@ -96,6 +97,12 @@ def test_each_kind_of_leak_is_listed_under_its_state(suite):
         "test_path": {"sys.path": (None, "/nowhere")},
         "test_numpy": {"numpy:errstate": ("divide=warn", "divide=raise")},
         "test_patch": {"global:json.detect_encoding": ("the original", "<MagicMock>")},
+        "test_class": {
+            "global:string.Template.get_identifiers": (
+                "the original",
+                "<function test_class.<locals>.<lambda>>",
+            )
+        },
         "test_thread": {"threads": (None, "poller")},
         "test_file": {f"file:{suite.path}/out.txt": (None, "0 bytes")},
         "test_cwd": {"cwd": (str(suite.path), str(suite.path.parent))},

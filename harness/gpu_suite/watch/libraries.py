@@ -1,13 +1,14 @@
 """What tests leave in other people's modules. The quick probe cannot afford to look."""
 
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from types import FunctionType
 from typing import Any
 
 from gpu_suite.model.records import Change
 from gpu_suite.watch.kinds import Form, address, class_dict, class_name, home
 from gpu_suite.watch.ownership import Ownership, is_module, loaded, module_dict
+from gpu_suite.watch.project import names_used
 from gpu_suite.watch.snapshots import Camera, Node
 from gpu_suite.watch.wording import change, compare
 
@@ -71,6 +72,8 @@ class StandIns:
         self._ownership = ownership
         self._camera = camera
         self._stamp: object = None
+        self._read: set[str] = set()  # the project's modules whose names are among the words
+        self._words = set(_OFTEN_PATCHED)
         self._places: dict[str, Mapping[str, Any]] = {}
         self._seen: dict[str, tuple[int, dict[str, Node]]] = {}  # with a hash of the addresses
 
@@ -86,17 +89,30 @@ class StandIns:
             found |= self._seen[prefix][1]
         return found
 
-    def _used_by(self, project: Iterable[str]) -> Iterator[tuple[str, Mapping[str, Any]]]:
-        used: dict[tuple[str, str], Mapping[str, Any]] = {}
-        values: list[Any] = [*map(sys.modules.get, _OFTEN_PATCHED)]
-        for value in values + [each for name in project for each in list(loaded(name).values())]:
+    def _used_by(self, project: Sequence[str]) -> Iterator[tuple[str, Mapping[str, Any]]]:
+        """What the project imports, and what its code names inside that: ``torch.nn.Linear``."""
+        queue: list[Any] = [each for name in project for each in list(loaded(name).values())]
+        for name in project:
+            if name not in self._read:
+                self._read.add(name)
+                own = [each for each in list(loaded(name).values()) if home(each) == name]
+                self._words.update(word for each in own for word in names_used(each))
+        queue += map(sys.modules.get, sorted(self._words & sys.modules.keys()))
+        seen: set[int] = set()
+        for value in queue:
+            members: Mapping[str, Any]
             if is_module(value):
-                used[str(module_dict(value).get("__name__")), ""] = module_dict(value)
+                members = module_dict(value)
+                library, cls = str(members.get("__name__")), ""
             elif issubclass(type(value), type):
-                used[home(value), f".{class_name(value)}"] = class_dict(value)
-        for (library, cls), members in used.items():
-            if not self._ownership.owns(library) and not library.startswith(_OURS):
-                yield f"global:{_BETTER_KNOWN.get(library, library)}{cls}.", members
+                members, library, cls = class_dict(value), home(value), f".{class_name(value)}"
+            else:
+                continue
+            if address(value) in seen or self._ownership.owns(library) or library.startswith(_OURS):
+                continue
+            seen.add(address(value))
+            queue += (members[word] for word in self._words & members.keys())
+            yield f"global:{_BETTER_KNOWN.get(library, library)}{cls}.", members
 
     def _is_stand_in(self, value: Any) -> bool:
         form = self._camera.kinds.of(value).form

@@ -142,7 +142,7 @@ class Project:
                 elif (name := home(value) or home(type(value))) != entry.name:
                     links[name] = None
                 else:
-                    words.update(dict.fromkeys(_names_used(value)))
+                    words.update(dict.fromkeys(names_used(value)))
             for word in words:  # imports inside functions, and ``package.module.NAME``
                 links.update(dict.fromkeys([word, *self._by_last_name.get(word, ())[:3]]))
             entry.links = [name for name in links if name in self._modules][:_MOST_NEIGHBOURS]
@@ -163,7 +163,7 @@ def _classes(name: str, module: ModuleType) -> Iterator[tuple[str, type]]:
                 yield f"{prefix}.{key}", value
 
 
-def _names_used(definition: Any) -> Iterator[str]:
+def names_used(definition: Any) -> Iterator[str]:
     is_class = issubclass(type(definition), type)
     for member in list(class_dict(definition).values()) if is_class else [definition]:
         if type(member) is FunctionType:
