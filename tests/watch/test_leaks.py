@@ -39,6 +39,7 @@ LIBRARY = """
         if plan is None: _plans[n] = square(n)
         if not (table := pathlib.Path("table.bin")).exists(): table.write_text("1")
         _issued += 1
+        device.default = "cpu"
         return Device(), device.name()
 """
 
@@ -54,6 +55,7 @@ def leaks(result):
 def test_each_kind_of_leak_is_listed_under_its_state(suite):
     suite.write(
         lib=LIBRARY,
+        alias="from lib import CONFIG",
         test_it="""
         import json, os, sys, tempfile, threading, time
         from pathlib import Path
@@ -62,7 +64,7 @@ def test_each_kind_of_leak_is_listed_under_its_state(suite):
 
         def test_import(): import lib; lib.DEBUG = True
         def test_setter(): import lib; lib.set_mode("fast"); lib.Device.default = "gpu"
-        def test_parts(): import lib; lib.CONFIG["level"] = 2; lib.HOOKS.append(lambda: 0)
+        def test_parts(): import alias, lib; lib.CONFIG["level"] = 2; lib.HOOKS.append(lambda: 0)
         def test_secret():
             import lib
             os.environ["API_TOKEN"] = lib.CONFIG["password"] = "hunter2-hunter2"

@@ -120,10 +120,10 @@ class LeakWatcher:
         self._looking = False
 
     def _steps(self) -> Iterator[Step]:
-        for difference in self._project.differences(None, math.inf):
-            # `setUpClass` and its like keep what they make in their own class or file.
-            if not (self._running[-1].fixture and is_test_module(loaded(difference.module))):
-                yield from project_settings.steps_of(difference, self._project.names())
+        differences = self._project.differences(None, math.inf)
+        if self._running[-1].fixture:  # `setUpClass` keeps what it makes in its own class or file
+            differences = [each for each in differences if not is_test_module(loaded(each.module))]
+        yield from project_settings.steps_of(differences, self._project.names(), self._camera)
         old, self._values = self._values, self._read()
         for what, part in sorted({key for key, _ in old.items() ^ self._values.items()}):
             usual = "the original" if what.startswith("global:") else DEFAULTS.get(what)

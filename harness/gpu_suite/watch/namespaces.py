@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, cast
 from weakref import ref
 
 from gpu_suite.watch.fingerprints import Fingerprint
-from gpu_suite.watch.kinds import Form, class_dict, home
+from gpu_suite.watch.kinds import Form, address, class_dict, home
 from gpu_suite.watch.ownership import is_module, module_dict
 from gpu_suite.watch.snapshots import Camera, Node
 
@@ -33,6 +33,7 @@ class Difference(NamedTuple):
     before: Node | None
     after: Node | None
     module: str
+    address: int  # of the value, which may have other names too
 
 
 class Namespace:
@@ -74,7 +75,8 @@ class Namespace:
                 continue  # not followed until now, or a submodule that was imported
             if after is None and name in members:
                 continue  # no longer followed
-            found.append(Difference(f"global:{self._name}.{name}", before, after, self._module))
+            what, place = f"global:{self._name}.{name}", address(members.get(name))
+            found.append(Difference(what, before, after, self._module, place))
         return found
 
     def _snapshot(self, members: Mapping[Any, Any]) -> dict[str, Node]:

@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from types import FunctionType
+from typing import cast
 
+from gpu_suite.watch.kinds import class_dict, home
 from gpu_suite.watch.laziness import habits
 from gpu_suite.watch.ledger import Step, hidden
 from gpu_suite.watch.namespaces import Difference
 from gpu_suite.watch.ownership import loaded
-from gpu_suite.watch.snapshots import Node
+from gpu_suite.watch.snapshots import Camera, Node
 from gpu_suite.watch.wording import label_of, shown
 
 _UNSET = ("None", "False", "0", "''", "<object>")
@@ -17,13 +20,36 @@ _STAND_IN = re.compile(r"<\w*Mock>|<function .*<(locals|lambda)>.*")
 _Path = tuple[tuple[str, str], ...]  # for each level, the type of the whole and the part's label
 
 
-def steps_of(difference: Difference, modules: Sequence[str]) -> Iterator[Step]:
-    what, module = difference.what, difference.module
+def steps_of(
+    differences: Sequence[Difference], modules: Sequence[str], camera: Camera
+) -> Iterator[Step]:
+    """An object that other modules have imported goes by its first name."""
+    firsts: dict[object, Difference] = {}
+    for each in differences:
+        in_place = each.before and each.after and each.after.brackets
+        key = (each.address, _digest(each.before)) if in_place and each.before else each.what
+        firsts.setdefault(key, each)
+    for each in firsts.values():
+        yield from _steps(each, modules, camera)
+
+
+def _steps(difference: Difference, modules: Sequence[str], camera: Camera) -> Iterator[Step]:
+    what = difference.what
     for path, old, new in _smallest((), difference.before, difference.after):
-        attributes = [(kind, label[:-1]) for kind, label in path if label.endswith("=")]
-        names = [(module, what.rpartition(".")[2])]
-        names += [(m, name) for kind, name in attributes for m in modules if kind in loaded(m)]
-        if _is_setting(old, new, names):
+        names = [(difference.module, what.rpartition(".")[2])]
+        usual = None  # an instance that lacks an attribute has its class's
+        for kind, label in path:
+            usual, name = None, label.removesuffix("=")
+            for module in modules if name != label else ():
+                if (
+                    home(cls := loaded(module).get(kind)) == module
+                    and type(cls) is not FunctionType
+                ):
+                    names.append((module, name))
+                    members = class_dict(cast(type, cls))
+                    usual = camera.take(members[name]) if name in members else None
+        old, new = old or usual, new or usual
+        if old != new and _is_setting(old, new, names):
             part = ".".join(label_of(label).rstrip("=: ") for _, label in path)
             before, after = (
                 node and hidden(shown(f"{what} {part}", node, other), _digest(node))
