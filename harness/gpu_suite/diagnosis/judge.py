@@ -15,7 +15,8 @@ from gpu_suite.diagnosis.evidence import (
     count,
     first_failure,
 )
-from gpu_suite.diagnosis.policy import Policy
+from gpu_suite.diagnosis.leaks import leaks_of
+from gpu_suite.diagnosis.policy import Leaks, Policy
 from gpu_suite.model.executions import MISSING, Execution
 from gpu_suite.model.failures import Failure, Sign
 from gpu_suite.model.findings import Count, Counts, Finding, Reason
@@ -31,6 +32,8 @@ def judge(evidence: Evidence, policy: Policy) -> Finding:
     finding = _normally(evidence, policy)
     if finding.reason is Reason.PASSED:
         finding = _under_states(evidence, policy) or finding
+    if policy.leaks is not Leaks.OFF:
+        finding = finding._replace(leaks=leaks_of(evidence))
     if evidence.quarantine is None:
         return finding
     official = evidence.runs(Purpose.SEQUENCE) or evidence.runs(Purpose.ALONE)[:1]
@@ -223,8 +226,10 @@ def _proved(reason: Reason, shown: Execution, proof: _Proof) -> Finding:
 def _under_states(evidence: Evidence, policy: Policy) -> Finding | None:
     sensitive: dict[str, tuple[Execution, _Proof | None]] = {}
     doubtful = None
-    for run in evidence.runs(Purpose.STATE):
-        name, failure = state_in(run.after), run.execution.failure
+    # A test has a second turn under a state if other tests may have spoiled its first.
+    turns = [run for run in evidence.all(Observation) if run.purpose is Purpose.STATE]
+    for name, run in {state_in(run.after): run for run in turns}.items():
+        failure = run.execution.failure
         if name is None or failure is None or not run.execution.failed:
             continue
         replays = [other for other in evidence.runs(*_REPLAYS) if state_in(other.after) == name]

@@ -37,6 +37,7 @@ class Watching(NamedTuple):
     tidy: bool = False
     trace: bool = False
     sanitize: bool = False
+    leaks: bool = False
 
 
 class Conditions(NamedTuple):

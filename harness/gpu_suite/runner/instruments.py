@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -18,6 +18,7 @@ from gpu_suite.device import problems
 from gpu_suite.device.meter import Meter
 from gpu_suite.device.observing import before_call
 from gpu_suite.device.states.base import Overrun, Setting, State, StateUnavailable
+from gpu_suite.device.states.twice import Twice
 from gpu_suite.gating import BENCHMARK, known_states, limit_of
 from gpu_suite.model.records import Change, ExecutionRow
 from gpu_suite.model.trials import Watching
@@ -26,6 +27,9 @@ from gpu_suite.runner.outputs import Outputs
 from gpu_suite.runner.portable import HostMeter, Usage
 from gpu_suite.secrets import looks_secret
 from gpu_suite.watch.changes import Watcher
+
+if TYPE_CHECKING:
+    from gpu_suite.watch.leaks import LeakWatcher
 
 _looks_secret = cache(looks_secret)
 
@@ -48,6 +52,7 @@ class Instruments:
         self._complaint: Raised | None = None
         self.unavailable: str | None = None
         self.watcher: Watcher | None = None
+        self._leaks: LeakWatcher | None = None
         self.import_changes: dict[str, list[Change]] = {}
         before_call(os, "putenv", self._note_secret)
         if setup.trace:
@@ -65,6 +70,10 @@ class Instruments:
             self._setting = replace(setting, scratch=Path(setting.scratch))
             if setup.state.name in BUILT_IN:
                 self._enter(BUILT_IN[setup.state.name]())
+
+    @property
+    def twice(self) -> bool:
+        return isinstance(self._state, Twice)
 
     def _note_secret(self, key: Any, value: Any) -> None:
         """The main process masks what a worker printed, also if the worker is dead by then."""
@@ -95,13 +104,17 @@ class Instruments:
             self._watch(deep=True)
 
     def _watch(self, deep: bool) -> None:
+        self.watcher = Watcher(self._config.rootpath, deep, *self._to_watch())
+
+    def _to_watch(self) -> tuple[Callable[[], dict[str, object]], list[Path]]:
+        """The project's own values, and the folders that do not count."""
         config = self._config
 
         def extra() -> dict[str, object]:
             found = config.hook.pytest_gpu_watch(config=config)
             return {key: value for values in found for key, value in values.items()}
 
-        self.watcher = Watcher(config.rootpath, deep, extra, self.own_folders())
+        return extra, self.own_folders()
 
     def own_folders(self) -> list[Path]:
         """What is written there is no test's doing."""
@@ -121,6 +134,10 @@ class Instruments:
             self.watcher.changes()
         elif watching.changes != "off":
             self._watch(deep=watching.changes == "deep")
+        if watching.leaks:
+            from gpu_suite.runner.leaking import watch_leaks
+
+            self._leaks = watch_leaks(self._config, *self._to_watch())
 
     def check(self) -> None:
         """Ask the state whether the test broke its rules. The first complaint counts."""
@@ -193,6 +210,7 @@ class Instruments:
             trace,
             watching.changes == "cheap" and fatal is None and meter.one_stream(),
             self._untouched() if metered and not failed else None,
+            tuple(self._leaks.leaks(wait=watching.tidy)) if self._leaks else (),
         )
 
     def _untouched(self) -> str | None:

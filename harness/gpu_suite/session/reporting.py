@@ -38,6 +38,7 @@ class Reporter:
         context = self._context
         finding = context.finding(test)
         entry = entry_of(test.nodeid, finding, test.evidence, context.name)
+        entry["leaks"] = [change for change, _ in finding.leaks]
         if entry["error"] is not None and "source" in entry["error"]:
             here = os.path.join(self._session.config.invocation_params.dir, "")
             entry["error"]["source"] = entry["error"]["source"].removeprefix(here)
@@ -77,7 +78,8 @@ class Reporter:
                 vars(report).update(node=node, worker_id=node.gateway.id)
             junit.deliver(item.config, report)
             timings.deliver(item.config, report)
-            if vars(report).pop(UNCOUNTED, False) and report.failed:
+            # An xdist controller gets the report after it has turned failed, and so counts it.
+            if vars(report).pop(UNCOUNTED, False) and report.failed and node is None:
                 session.testsfailed -= not hasattr(report, "wasxfail")
             hook.pytest_runtest_logreport(report=report)
         hook.pytest_runtest_logfinish(nodeid=item.nodeid, location=location)

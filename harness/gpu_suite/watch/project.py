@@ -11,9 +11,10 @@ from weakref import ref
 from gpu_suite.model.records import Change
 from gpu_suite.watch.imports import Imports, is_importing, running_modules
 from gpu_suite.watch.kinds import address, class_dict, home
-from gpu_suite.watch.namespaces import Namespace
+from gpu_suite.watch.namespaces import Difference, Namespace
 from gpu_suite.watch.ownership import Ownership, is_module, is_test_module, loaded, module_dict
 from gpu_suite.watch.snapshots import Camera
+from gpu_suite.watch.wording import compare
 
 _MOST_NEIGHBOURS = 60
 
@@ -52,8 +53,11 @@ class Project:
         return list(self._modules)
 
     def changes(self, near: ModuleType | None, budget: float) -> list[Change]:
+        return [compare(*difference[:3]) for difference in self.differences(near, budget)]
+
+    def differences(self, near: ModuleType | None, budget: float) -> list[Difference]:
         """Look at the nearest namespaces first, until their costs add up to the budget."""
-        found: list[Change] = []
+        found: list[Difference] = []
         self._discover()
         nearby = self._around(near)
         current, self._current = self._current, set()
@@ -61,7 +65,7 @@ class Project:
             if space in self._current:
                 continue
             self._current.add(space)
-            changes = space.changes()
+            changes = space.differences()
             # What changed in a distant module while nobody looked is not this test's doing.
             if changes and (space in current or position < len(nearby)):
                 found += changes
@@ -138,7 +142,7 @@ class Project:
                 elif (name := home(value) or home(type(value))) != entry.name:
                     links[name] = None
                 else:
-                    words.update(dict.fromkeys(_names_used(value)))
+                    words.update(dict.fromkeys(names_used(value)))
             for word in words:  # imports inside functions, and ``package.module.NAME``
                 links.update(dict.fromkeys([word, *self._by_last_name.get(word, ())[:3]]))
             entry.links = [name for name in links if name in self._modules][:_MOST_NEIGHBOURS]
@@ -159,7 +163,7 @@ def _classes(name: str, module: ModuleType) -> Iterator[tuple[str, type]]:
                 yield f"{prefix}.{key}", value
 
 
-def _names_used(definition: Any) -> Iterator[str]:
+def names_used(definition: Any) -> Iterator[str]:
     is_class = issubclass(type(definition), type)
     for member in list(class_dict(definition).values()) if is_class else [definition]:
         if type(member) is FunctionType:
