@@ -162,9 +162,8 @@ class Evidence:
             run = self._facts[0]
             if type(run) is Observation and run.purpose is Purpose.SEQUENCE:
                 seen = run.execution
-                return (
-                    seen if seen.outcome == "passed" and not (seen.failure or seen.note) else None
-                )
+                remarkable = seen.failure or seen.note or seen.leaks
+                return seen if seen.outcome == "passed" and not remarkable else None
         return None
 
     def alone(self) -> list[Observation]:

@@ -47,7 +47,8 @@ def _steps(difference: Difference, modules: Sequence[str], camera: Camera) -> It
                 ):
                     names.append((module, name))
                     members = class_dict(cast(type, cls))
-                    usual = camera.take(members[name]) if name in members else None
+                    plain = name in members and not hasattr(type(members[name]), "__get__")
+                    usual = camera.take(members[name]) if plain else None
         old, new = old or usual, new or usual
         if old != new and _is_setting(old, new, names):
             part = ".".join(label_of(label).rstrip("=: ") for _, label in path)
