@@ -12,7 +12,8 @@ endif
 
 # With a driver, CuPy for its CUDA. Without, only the compiler.
 CUDA = $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: *\([0-9]*\).*/\1/p')
-EXTRA = $(if $(CUDA),$(if $(filter 12,$(CUDA)),cuda12,cuda13),nvrtc)
+CUDA13 = cuda13,trace
+EXTRA = $(if $(CUDA),$(if $(filter 12,$(CUDA)),cuda12,$(CUDA13)),nvrtc)
 
 .PHONY: suite test demo gpu-check lint benchmarks given-environment
 

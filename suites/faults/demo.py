@@ -118,6 +118,7 @@ def run_fault(fault: Fault) -> Outcome:
     store, answer, log = folder / "store", folder / "result.json", folder / "output.txt"
     command = [sys.executable, "-m", "pytest", str(fault.path.relative_to(ROOT)), "--gpu-suite"]
     command += ["--gpu-mode=triage", f"--gpu-store={store}", f"--gpu-json={answer}"]
+    command += [f"--gpu-jobs={fault.jobs}"]
     started = time.monotonic()
     with log.open("wb") as file:
         status = subprocess.call(

@@ -4,6 +4,8 @@ import linecache
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpu_suite.device.trace import missing
+
 ROOT = Path(__file__).absolute().parents[2]  # where the demo starts pytest
 
 
@@ -20,6 +22,8 @@ class Fault:
     says: str | None = None  # words that the error or its traceback must hold
     line: str | None = None  # words on the source line that the error must point to
     streams: bool = False  # it needs streams that really run side by side
+    native: bool = False  # only CUPTI sees its launches
+    jobs: int = 1  # trials at once; the other faults keep the machine busy
     wave: int = 0  # the faults of one wave run at once; later waves need more of the card
     cards: int = 1  # with fewer, its state must be reported as not run
 
@@ -38,7 +42,7 @@ def _polluter(name: str, kind: str, changed: str, **more) -> Fault:
 
 # The slowest come first, so that they start first.
 FAULTS = (
-    _polluter("tf32", "exception", "torch:tf32-matmul"),
+    _polluter("tf32", "exception", "torch:tf32-matmul", jobs=4),
     _state("busy-neighbour"),
     _state("cold-start"),
     _state("dirty-memory", says="nan"),
@@ -54,7 +58,14 @@ FAULTS = (
     _state("slow-streams", streams=True),
     _polluter("stack_limit", "out-of-memory", "context:stack-limit"),
     Fault("report_14091", "failed", "launch-resources", kernel="batch_norm_backward"),
-    Fault("report_rcnn", "failed", "launch-resources", kernel="roi_pool", says="broadcast_add"),
+    Fault(
+        "report_rcnn",
+        "failed",
+        "launch-resources",
+        kernel="roi_pool",
+        says="broadcast_add",
+        native=True,
+    ),
     Fault(
         "blocking",
         "failed",
@@ -94,7 +105,7 @@ def _differences(fault: Fault, entry: dict) -> list[str]:
     pairs = {
         "verdict": (fault.verdict, entry["verdict"]),
         "kind": (fault.kind, error.get("kind")),
-        "kernel": (fault.kernel, error.get("kernel")),
+        "kernel": (None if fault.native and missing() else fault.kernel, error.get("kernel")),
         "states": ([fault.state] if fault.state else [], entry["states"]),
         "culprits": (["test_polluter"] if fault.changed else [], culprits),
         "confirmed": (None if fault.verdict == "failed" else True, entry["confirmed"]),
