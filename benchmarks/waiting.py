@@ -52,6 +52,26 @@ build = functools.cache(lambda size: time.sleep(0.1))
 @pytest.mark.parametrize("size", range(20))
 def test(size, use): build(size), time.sleep(0.005)
 """
+# Each fails the first time. After that, by chance, or when other processes keep it waiting.
+BY_CHANCE = """
+import os, random, time, pytest
+
+@pytest.fixture
+def known(request):
+    seen = os.path.exists(request.node.name)
+    open(request.node.name, "w").close()
+    return seen
+
+def test_suspect(): os.environ["TUNED"] = "1"
+
+@pytest.mark.parametrize("rate", [0.2, 0.5, 0.8])
+def test_chance(known, rate): assert known and random.SystemRandom().random() > rate
+
+def test_load(known):
+    started, used = time.perf_counter(), time.process_time()
+    while time.process_time() < used + 0.02: pass
+    assert known and time.perf_counter() - started < 0.03
+"""
 
 
 def lacking(*modules: str, card: bool = False) -> str | None:
@@ -60,7 +80,7 @@ def lacking(*modules: str, card: bool = False) -> str | None:
 
 
 def diagnosis(folder: Path, *options: str) -> tuple[float, str]:
-    """The seconds of a run with one confirmed victim, and where they went."""
+    """The seconds until a run's one victim has its culprit, and where the whole run's went."""
     started = time.time()
     run = ours(folder, *options, "--gpu-json=result.json", status=1)
     result = json.loads((folder / "result.json").read_text())
@@ -75,7 +95,8 @@ def diagnosis(folder: Path, *options: str) -> tuple[float, str]:
     spans = (
         f"{name} {end - begin:.1f}" for (name, begin), end in zip(marks.items(), ends, strict=True)
     )
-    return run.seconds, f"{result['cost']['processes']} processes; {', '.join(spans)} s"
+    seconds = marks.get("why and fix", ends[-1]) - started
+    return seconds, f"{result['cost']['processes']} processes; {', '.join(spans)} s"
 
 
 PHASES = {
@@ -83,6 +104,7 @@ PHASES = {
     ": isolation": "isolation",
     ": diagnosis": "search",
     "not confirmed yet": "confirmation and check",
+    "looking for the statement": "why and fix",
     "short test summary": "exit",
 }
 
@@ -113,7 +135,7 @@ def jax(_: argparse.Namespace) -> str | None:
 def liger(args: argparse.Namespace) -> str | None:
     if reason := lacking("transformers", "triton", card=True) if args.liger else "needs --liger":
         return reason
-    chosen = ["test/transformers/test_softmax.py", "-k", "not dtensor"]
+    chosen = ["test/transformers/test_softmax.py", "-k", "not row_offset"]  # those take 16 GB
     measure([*PYTEST, *chosen], args.liger)  # compiles the kernels
     with tempfile.TemporaryDirectory() as store:
         options = ["--gpu-mode=isolated", f"--gpu-jobs={JOBS}", f"--gpu-store={store}"]
@@ -147,7 +169,19 @@ def reordered(_: argparse.Namespace) -> None:
     row("A green run in a new order", "1.3 x the first run", measured, f"{first:.1f} s")
 
 
-CASES = {case.__name__: case for case in (pytorch, jax, liger, broken, reordered)}
+def innocent(_: argparse.Namespace) -> None:
+    findings = []
+    for _round in range(8):
+        with suite({"test_it.py": BY_CHANCE}) as folder:
+            ours(folder, "--gpu-mode=triage", f"--gpu-jobs={JOBS}", "--gpu-json=r.json", status=1)
+            findings += json.loads((folder / "r.json").read_text())["tests"]
+    findings = [entry for entry in findings if entry["verdict"] != "passed"]
+    blamed = sum(bool(entry["culprits"]) for entry in findings)
+    case = f"{len(findings)} failures by chance or by load, {JOBS} jobs: blamed on another test"
+    row(case, "1 in 10,000", str(blamed), "")
+
+
+CASES = {case.__name__: case for case in (pytorch, jax, liger, broken, reordered, innocent)}
 
 
 def main() -> None:
