@@ -30,7 +30,7 @@ def test_the_order_comes_from_a_log_and_only_json_is_printed(suite):
     answer = result.json
     assert (result.status, answer["verdict"], answer["commit"]) == (1, "victim", None)
     assert answer["culprits"] == ["test_a.py::test_polluter"] and answer["confirmed"]
-    assert answer["cost"]["executions"] <= 40
+    assert answer["cost"]["executions"] <= 60  # 40 for the culprit, the rest for its line
     assert "1 test before this one" in result.err
     assert (suite.path / "junit.xml").read_text() == "kept"
     assert not list(suite.path.glob(".gpu-suite/runs/*"))

@@ -151,4 +151,4 @@ def test_tests_that_need_one_set_up_share_its_confirmation(suite):
     assert {tuple(result.tests[f"test_{n}"]["culprits"]) for n in range(3)} == {
         ("test_a.py::test_set_up",)
     }
-    assert result.json["cost"]["processes"] < 48  # a series for each would take that many
+    assert result.json["cost"]["processes"] < 68  # a series for each would take 32 more

@@ -67,7 +67,7 @@ def test_fifty_victims_of_a_failing_polluter_share_one_search(suite):
     assert "env:API_TOKEN" in changed and any("tuned" in what for what in changed)
     assert "s3cr3t" not in str(result.json)
     assert result.out.count("VICTIM") == 1
-    assert result.json["cost"]["processes"] < 200  # a search for each would take over 800
+    assert result.json["cost"]["processes"] < 400  # a search for each would take over 800
     assert entry["reproduce"] == "pytest test_a.py::test_tuning 'test_b.py::test_victim[49]'"
     assert suite.shell(entry["reproduce"]).counts == {"failed": 2}
 
@@ -144,7 +144,9 @@ def test_importing_a_later_file_or_a_siblings_conftest_is_enough(suite):
     for name, culprit in (("X", "a/test_b.py"), ("Y", "c/conftest.py")):
         entry = found[f"test_{name.lower()}"]
         assert (blamed(entry), entry["cause"]) == ([culprit], "import")
-        assert entry["changed"] == [{"what": f"env:{name}", "before": None, "after": "1"}]
+        assert entry["changed"] == [
+            {"what": f"env:{name}", "before": None, "after": "1", "proved": True}
+        ]
         assert "notes" not in entry and "--gpu-suite" not in entry["reproduce"]
         counts = suite.shell(entry["reproduce"]).counts
         assert counts["failed"] == 1 and "passed" not in counts
@@ -232,7 +234,6 @@ def test_a_cause_that_works_only_some_of_the_time_and_never_in_a_fork(suite, tmp
 
 def test_unseeded_numpy_blames_nobody(suite, tmp_path):
     """The draw is real, and its outcome is not left to it: new draws fail every other time."""
-    hasten(suite)
     (draws := tmp_path / "draws").touch()
     suite.write(
         test_a=module(

@@ -1,6 +1,7 @@
 """Finds the statement that does the harm, among those that the culprits ran."""
 
 from array import array
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
@@ -70,11 +71,13 @@ class Recording:
                 return Jump(own.place, site.place.line) if near else None
         return None
 
-    def harmless(self) -> set[Place]:
-        """Statements that also ran for another caller, and then left the watched value alone."""
+    def generic(self) -> set[Place]:
+        """Statements that also ran for another caller, and gave the value no state or another."""
         stacks = (self.stack(event) for event, _ in self.writes if event >= 0)
         wrote = {(site.place, site.caller) for stack in stacks for site in stack}
-        return {site.place for site in self.sites if (site.place, site.caller) not in wrote}
+        callers = Counter(place for place, _ in wrote)
+        idle = {site.place for site in self.sites if (site.place, site.caller) not in wrote}
+        return idle | {place for place, number in callers.items() if number > 1}
 
 
 def writers(recording: Recording, grows: bool) -> list[int]:

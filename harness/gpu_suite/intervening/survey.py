@@ -3,7 +3,6 @@
 import gc
 import os
 import re
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
@@ -38,21 +37,19 @@ class Survey:
         self._fixtures, self._files, self._root = fixtures, files, root
         self._values: dict[str, tuple[Handle, Rank, Callable[[], object], object]] = {}
         self._read: set[Place] = set()
-        self._modules = 0
         self._environ, self._loggers = dict(os.environ), _loggers()
         self._card = gpu_settings(deep=True)
         self._catch_up()
 
     def _catch_up(self) -> None:
         """What a culprit imports is compared with how it was just after that."""
-        if self._modules != len(sys.modules):
+        if self.walk.is_behind():
             with suppress(Exception):  # a library may be half imported
                 for handle in known.settings():
                     self._note(handle, Rank.SETTING)
             for handle in known.sweeping():
                 self._note(handle, Rank.SWEEPING)
             self.walk.add_modules()
-            self._modules = len(sys.modules)
 
     def _note(self, handle: Handle, rank: Rank) -> None:
         if handle.what not in self._values:

@@ -151,17 +151,26 @@ class Walk:
         self._ownership = ownership
         self._nodes: list[tuple[Path, Any, _Kind, Any]] = []  # the last is the copy
         self._kinds: dict[type, list[_Kind]] = {}
+        self._modules = 0
+        self._importing: list[dict[str, Any]] = []
+
+    def is_behind(self) -> bool:
+        """Whether an import has begun or ended since `add_modules`."""
+        return self._modules != len(sys.modules) or not all(map(is_importing, self._importing))
 
     def add_modules(self) -> None:
         """Those that are new. A value is named after the first that leads to it."""
         found: list[tuple[tuple[int, bool, int], str, Any]] = []
+        self._modules, self._importing = len(sys.modules), []
         for name, module in list(sys.modules.items()):
             if not is_module(module) or address(module) in self.paths:
                 continue
             parts, names = name.split("."), module_dict(module)
-            if parts[0] in _CLOSED_MODULES or not all(map(_is_name, parts)) or is_importing(names):
+            if parts[0] in _CLOSED_MODULES or not all(map(_is_name, parts)):
                 continue
-            if self._ownership.owns(name):  # in the order of import, a definition comes first
+            if is_importing(names):
+                self._importing.append(names)
+            elif self._ownership.owns(name):  # in the order of import, a definition comes first
                 found.append(((2 * is_test_module(names), False, 0), name, module))
             else:
                 found.append(((1, "._" in f".{name}", len(parts)), name, module))

@@ -170,7 +170,7 @@ class _Inquiry:
 
     def _with_state(self, recording: Recording, event: int, state: Group) -> Found:
         stack = recording.stack(event)
-        site = statement.to_blame(stack, self._common | recording.harmless())
+        site = statement.to_blame(stack, self._common | recording.generic())
         words = explanations.of_state(state, self._trials.brittle)
         proof = _undoing(state), _undoing(state, restore=False)
         return Found(explanations.why(site, stack, state, words), proof, state, stack)

@@ -256,8 +256,9 @@ class WholeSuite:
         from gpu_suite_reports import render_annotations, render_summary
 
         run_id, root = outcome.run["id"], self._config.rootpath
-        prefix = relative(root, os.environ.get("GITHUB_WORKSPACE") or str(root))
-        outcome.annotations = render_annotations(frames, run_id, comparison, prefix)
+        workspace = os.environ.get("GITHUB_WORKSPACE") or str(root)
+        folders = (relative(each, workspace) for each in (root, self._config.invocation_params.dir))
+        outcome.annotations = render_annotations(frames, run_id, comparison, *folders)
         if path := os.environ.get("GITHUB_STEP_SUMMARY"):
             _save(outcome, Path(path), render_summary(frames, run_id, comparison), append=True)
 

@@ -1,0 +1,226 @@
+"""From a culprit to its line, its state and its patch, through `pytest --gpu-suite`."""
+
+from support.guilt import assert_explained, named_line
+
+LIBRARY = """
+    import functools
+    BLOCK, LOG = 256, []
+    def tune(size):
+        global BLOCK
+        BLOCK = size
+    @functools.cache
+    def plan(): return BLOCK
+"""
+VICTIM = "import lib\ndef test_victim(): assert lib.BLOCK == 256"
+# A change that no survey sees, and that nothing undoes.
+HIDDEN = "import itertools\ntickets = itertools.count()"
+
+
+def triage(suite, *args):
+    return suite.run("--gpu-mode=triage", *args)
+
+
+def sources(suite):
+    return {path: path.read_bytes() for path in suite.path.glob("*.py")}
+
+
+def test_a_teardown_that_restores_wrongly_is_named_proved_and_mended(suite):
+    suite.write(
+        lib=LIBRARY,
+        test_a="""
+        import os, lib, pytest
+
+        @pytest.fixture
+        def wide():
+            lib.tune(1024)
+            yield
+            lib.tune(128)  # guilty
+
+        def test_culprit(wide):
+            os.environ["HARMLESS"] = "1"
+        """,
+        test_b=VICTIM,
+    )
+    before, result = sources(suite), triage(suite)
+    entry = result.tests["test_victim"]
+    assert_explained(suite, entry, "global:lib.BLOCK")
+    assert entry["why"]["calls"] == ["test_a.py:7", "lib.py:5"]
+    assert {change["what"]: change["proved"] for change in entry["changed"]} == {
+        "global:lib.BLOCK": True,
+        "env:HARMLESS": False,
+    }
+    assert "test_a.py:7, in the teardown of `wide`" in result.out
+    assert "leaves lib.BLOCK 128; it was 256. With that undone, the test passes." in result.out
+    assert sources(suite) == before and "gpu_suite" not in entry["fix"]["patch"]
+    assert suite.command("fix", "--apply").status == 0
+    assert suite.plain().counts == {"passed": 2}
+
+
+def test_state_in_installed_libraries_and_in_the_process_is_proved(suite):
+    pairs = {
+        "logger": (
+            "logging.getLogger('app').propagate = False",
+            "logging.getLogger('app').propagate",
+        ),
+        "table": ("mimetypes.suffix_map['.x'] = '.y'", "'.x' not in mimetypes.suffix_map"),
+        "native": ("csv.field_size_limit(10)", "csv.field_size_limit() > 10"),
+        "variable": ("os.environ['MODE'] = 'x'", "'MODE' not in os.environ"),
+    }
+    for name, (harm, needed) in pairs.items():
+        text = f"""
+        import csv, logging, mimetypes, os, unittest
+        class Tests(unittest.TestCase):
+            def test_culprit(self):
+                self.size = 1
+                {harm}  # guilty
+                self.assertTrue(self.size)
+        def test_{name}(): assert {needed}
+        """
+        suite.write({f"test_{name}.py": text})
+    tests = triage(suite).tests
+    assert_explained(suite, tests["test_logger"], "logging:app.propagate")
+    assert_explained(suite, tests["test_table"], "global:mimetypes.suffix_map['.x']")
+    assert_explained(suite, tests["test_variable"], "env:MODE")
+    assert_explained(suite, tests["test_native"], None, "contain")
+    assert suite.command("fix", "--apply").status == 0
+    assert suite.run("--gpu-mode=sequence").counts == {"passed": 8}
+
+
+def test_unseen_harm_is_found_by_stopping_which_leaves_no_file_behind(suite):
+    suite.write(
+        lib=HIDDEN,
+        test_a="""
+        import os, threading, lib
+        def take():
+            next(lib.tickets)  # guilty
+        def test_culprit():
+            with open("scratch.txt", "x") as file:
+                file.write("a")
+            for turn in range(5):
+                if turn == 3:
+                    (thread := threading.Thread(target=take)).start()
+                    thread.join()
+            os.remove("scratch.txt")
+        """,
+        test_b="import lib\ndef test_victim(): assert next(lib.tickets) == 0",
+    )
+    result = triage(suite, "--gpu-jobs=1")
+    assert_explained(suite, entry := result.tests["test_victim"], None, "contain")
+    assert entry["why"]["during"] == "in a thread" and "gpu_isolated" in entry["fix"]["patch"]
+    assert not (suite.path / "scratch.txt").exists()
+
+
+def test_an_import_and_a_cache(suite):
+    suite.write(
+        lib=LIBRARY,
+        test_a="import lib\nlib.LOG.append(1)  # guilty\ndef test_a(): assert lib.LOG",
+        test_b="import lib\ndef test_log(): assert not lib.LOG",
+        test_c="""
+        import lib
+        def test_culprit(monkeypatch):
+            monkeypatch.setattr(lib, "BLOCK", 1)
+            assert lib.plan() == 1  # guilty
+        def test_plan(): assert lib.plan() == 256
+        """,
+    )
+    tests = triage(suite).tests
+    assert_explained(suite, tests["test_log"], "global:lib.LOG")
+    assert_explained(suite, tests["test_plan"], "global:lib.plan")
+    assert "cache_clear()" in tests["test_plan"]["fix"]["patch"]
+    assert suite.command("fix", "--apply").status == 0
+    assert suite.plain().counts == {"passed": 4}
+
+
+def test_a_brittle_test_gets_the_line_that_it_needs_and_no_patch(suite):
+    suite.write(
+        lib=LIBRARY,
+        test_it="""
+        import lib
+        def test_first():
+            lib.LOG.append(1)
+            lib.BLOCK = 64  # guilty
+        def test_needy(): assert lib.BLOCK == 64
+        """,
+    )
+    assert_explained(suite, suite.run().tests["test_needy"], "global:lib.BLOCK", None)
+
+
+def test_a_patch_that_breaks_another_test_of_the_file_is_not_offered(suite):
+    suite.write(
+        lib=LIBRARY,
+        test_a="""
+        import lib
+        def test_culprit():
+            lib.BLOCK = 64  # guilty
+        def test_builds_on_it(): assert lib.BLOCK == 64
+        """,
+        test_b=VICTIM,
+    )
+    assert_explained(suite, entry := triage(suite).tests["test_victim"], "global:lib.BLOCK")
+    assert 'scope="module"' in entry["fix"]["patch"]
+    assert suite.command("fix", "--apply").status == 0
+    assert suite.plain().counts == {"passed": 3}
+
+
+def test_a_victim_that_reads_what_it_never_wrote_is_at_fault_itself(suite):
+    suite.write(
+        test_it="""
+        import numpy
+        def test_culprit(): numpy.full(37, 7.0)
+        def test_victim():
+            sums = numpy.empty(37)  # guilty
+            assert not (sums == 7).all()
+        """
+    )
+    assert_explained(suite, entry := triage(suite).tests["test_victim"], None, None)
+    assert "reads before it has written" in entry["why"]["explanation"]
+
+
+def test_running_out_of_time_loses_the_why_and_never_the_culprit(suite):
+    suite.write(
+        lib=LIBRARY,
+        test_a="""
+        import sys, time, lib
+        def test_culprit():
+            lib.BLOCK = 1
+            time.sleep(25 * bool(sys.gettrace()))
+        """,
+        test_b=VICTIM,
+    )
+    entry = triage(suite, "--gpu-bisect-time=8").tests["test_victim"]
+    assert (entry["culprits"], entry["why"]) == (["test_a.py::test_culprit"], None)
+    assert "The search for the statement was out of time (--gpu-bisect-time)." in entry["notes"]
+
+
+def test_a_secret_is_in_neither_the_why_nor_the_patch(suite):
+    suite.environ["API_TOKEN"] = "first-s3cr3t-value"
+    suite.write(
+        test_it="""
+        import os
+        def test_culprit():
+            os.environ["API_TOKEN"] = "eulav-t3rc3s-rehto"[::-1]  # guilty
+        def test_victim(): assert os.environ["API_TOKEN"].startswith("first")
+        """
+    )
+    result = triage(suite)
+    assert_explained(suite, result.tests["test_victim"], "env:API_TOKEN")
+    assert "s3cr3t" not in repr(result.json)
+
+
+def test_bisect_and_twice_explain_too(suite):
+    suite.write(
+        lib=LIBRARY,
+        test_it="""
+        import lib
+        def test_once():
+            lib.LOG.append(1)  # guilty
+            assert len(lib.LOG) == 1
+        def test_victim(): assert not lib.LOG
+        """,
+    )
+    entry = suite.command("bisect", "test_it.py::test_victim", "--json").json
+    assert named_line(suite, entry).endswith("# guilty") and entry["fix"]["kind"] == "cure"
+    twice = "--gpu-states=twice", "-k", "once"
+    assert_explained(suite, triage(suite, *twice).tests["test_once"], "global:lib.LOG")
+    assert suite.command("fix", "--apply").status == 0
+    assert triage(suite, *twice).status == 0
