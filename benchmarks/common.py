@@ -52,7 +52,7 @@ def measure(
     command: Sequence[str],
     folder: Path,
     plugins: str | None = "",
-    status: int = 0,
+    status: int | None = 0,
     memory: bool = False,
 ) -> Measured:
     """Only `plugins` are loaded, so that no side pays for what else is installed. None: all."""
@@ -72,7 +72,8 @@ def measure(
         seconds = time.perf_counter() - started
         reader.join()
     output = "".join(line for _, line in lines)
-    assert process.returncode == status, f"{command} exited {process.returncode}:\n{output[-3000:]}"
+    expected = status in (None, process.returncode)
+    assert expected, f"{command} exited {process.returncode}:\n{output[-3000:]}"
     return Measured(seconds, output, peak, lines)
 
 

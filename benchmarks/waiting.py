@@ -136,16 +136,17 @@ def liger(args: argparse.Namespace) -> str | None:
     if reason := lacking("transformers", "triton", card=True) if args.liger else "needs --liger":
         return reason
     chosen = ["test/transformers/test_softmax.py", "-k", "not row_offset"]  # those take 16 GB
-    measure([*PYTEST, *chosen], args.liger)  # compiles the kernels
+    plain = measure([*PYTEST, *chosen], args.liger, status=None)  # compiles the kernels
     with tempfile.TemporaryDirectory() as store:
         options = ["--gpu-mode=isolated", f"--gpu-jobs={JOBS}", f"--gpu-store={store}"]
-        seconds = ours(args.liger, *chosen, *options).seconds
+        run = ours(args.liger, *chosen, *options, status=None)
         runs = gpu_suite.load(store).executions
-    own = runs.call_seconds.sum() / JOBS
-    one = measure([*PYTEST, runs.nodeid.iloc[0]], args.liger).seconds
+    beyond = (run.seconds - runs.call_seconds.sum() / JOBS) / len(runs)
     case = f"{len(runs)} of Liger-Kernel's tests, `isolated`, {JOBS} jobs"
-    measured = f"{(seconds - own) / len(runs):.2f} s; {seconds:.0f} s in all"
-    row(case, "0.5 s a test beyond its own time", measured, f"a pytest for one: {one:.1f} s")
+    measured, beside = (each.lines[-1][1].strip("= \n") for each in (run, plain))
+    measured = f"{beyond:.2f} s; {run.seconds:.1f} s in all ({measured})"
+    beside = f"pytest {plain.seconds:.1f} s ({beside})"
+    row(case, "0.5 s a test beyond its own time", measured, beside)
     return None
 
 
