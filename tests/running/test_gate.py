@@ -241,3 +241,10 @@ def test_a_hook_that_fails_is_said(suite):
     result = suite.run("--gpu-mode=triage")
     assert result.status == 0
     assert "Not run: pytest_gpu_watch (it failed with ZeroDivisionError" in result.out
+
+
+@pytest.mark.parametrize("mode", ["prepend", "importlib"])
+def test_a_file_that_fails_halfway_through_its_import_is_an_error(suite, mode):
+    suite.write(test_a="def test_first(): pass\nimport absent", test_b="def test(): pass")
+    result = suite.run(f"--import-mode={mode}")
+    assert (result.status, result.counts) == (2, {"error": 1})

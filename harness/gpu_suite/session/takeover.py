@@ -1,9 +1,11 @@
 """The plugin that takes over pytest's test loop under `--gpu-suite`."""
 
 import atexit
+import sys
 import time
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, Protocol
 
 import pytest
@@ -36,6 +38,7 @@ from gpu_suite.session.shelter import sheltered
 from gpu_suite.session.starting import Start
 from gpu_suite.session.states import check_names
 from gpu_suite.session.trials import Trials
+from gpu_suite.watch.ownership import is_module, module_dict
 
 _RUNS_NO_TEST = (
     "collectonly help markers cacheshow showfixtures show_fixtures_per_test setuponly setupplan"
@@ -130,6 +133,7 @@ class Takeover:
         if isinstance(collector, pytest.File):
             # A worker that collects beside us may have taken the port or the memory first.
             if report.failed and self._machines.stop_collecting():
+                _forget_module(collector.path)
                 again: pytest.CollectReport = collector.ihook.pytest_make_collect_report(
                     collector=collector
                 )
@@ -242,6 +246,13 @@ class Takeover:
         if (outcome := self._outcome) is not None:
             summary.write(terminalreporter, outcome)
             leaks.write(terminalreporter, outcome.findings, outcome.entries, outcome.policy)
+
+
+def _forget_module(path: Path) -> None:
+    """`--import-mode=importlib` keeps a module whose import failed, and would take it as it is."""
+    for name, module in list(sys.modules.items()):
+        if is_module(module) and module_dict(module).get("__file__") == str(path):
+            del sys.modules[name]
 
 
 def _pass_on(session: pytest.Session, halt: Halt | None) -> None:
