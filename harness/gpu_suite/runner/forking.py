@@ -63,7 +63,7 @@ def reseed() -> None:
 def implements(config: pytest.Config, hooks: Sequence[str], installed: bool = False) -> bool:
     """Whether a conftest or a plugin of the project has one of these, or an `installed` one."""
     for hook in hooks:
-        for each in getattr(config.hook, hook).get_hookimpls():
+        for each in getattr(config.pluginmanager.hook, hook).get_hookimpls():
             function = each.function
             path = getattr(getattr(function, "__code__", None), "co_filename", "")
             ours = getattr(function, "__module__", "").partition(".")[0] in _NO_PROJECT
