@@ -1,11 +1,9 @@
 """The budget for a terminal: status first, and the name last so that it never wraps."""
 
 import io
+import os
 import sys
 from collections.abc import Iterator, Sequence
-
-from rich.console import Console
-from rich.text import Text
 
 from gpu_suite.launch.budget.verdicts import Budget, Build, launches
 from gpu_suite.launch.names import without_parameters
@@ -14,7 +12,7 @@ from gpu_suite.launch.text import printable
 ROWS = 100
 _NAME_WIDTH = 160
 _COLUMNS = "{:<8}{:>10}{:>8}{:>8}{:>7}{:>11}  "
-_STYLES = {"FAILS": "bold red", "EDGE": "yellow", "ok": "green"}
+_STYLES = {"FAILS": "1;31", "EDGE": "33", "ok": "32"}
 _INDENT = " " * 7
 
 
@@ -23,26 +21,32 @@ def print_table(
 ) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
-    console = Console(soft_wrap=True, highlight=False)
     header = _COLUMNS.format("arch", "registers", "shared", "local", "bound", "max block")
-    console.print(Text(f"{_INDENT}{header}kernel", style="bold"))
+    print(_styled(f"{_INDENT}{header}kernel", "1"))
     shown = budgets if everything else budgets[:ROWS]
     several = len({budget["file"] for budget in budgets}) > 1
     for budget in shown:
         name = printable(budget["name"] if everything else _shorten(budget["name"]))
         name += f"  ({printable(budget['file'])})" if several else ""
-        console.print(Text("\n").join(_lines(budget, budget, budget["arch"], name)))
+        print(*_lines(budget, budget, budget["arch"], name), sep="\n")
         if "debug" in budget:
-            console.print(Text("\n").join(_lines(budget, budget["debug"], "  -G", name)))
+            print(*_lines(budget, budget["debug"], "  -G", name), sep="\n")
     if len(shown) < len(budgets):
         hidden = len(budgets) - len(shown)
-        console.print(Text(f"... and {hidden:,} more: see --all, --match TEXT or --json"))
-    console.print(Text("\n" + _summary(budgets, block)))
+        print(f"... and {hidden:,} more: see --all, --match TEXT or --json")
+    print("\n" + _summary(budgets, block))
     for line in "".join(f"Note: {note}\n" for note in notes).splitlines():
-        console.print(Text(printable(line)))
+        print(printable(line))
 
 
-def _lines(budget: Budget, build: Build, label: str, name: str) -> Iterator[Text]:
+def _styled(text: str, style: str) -> str:
+    wanted = os.environ.get("FORCE_COLOR") or (
+        sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
+    )
+    return f"\x1b[{style}m{text}\x1b[0m" if wanted and not os.environ.get("NO_COLOR") else text
+
+
+def _lines(budget: Budget, build: Build, label: str, name: str) -> Iterator[str]:
     status = "FAILS" if not build["fits"] else "EDGE" if build["near_edge"] else "ok"
     numbers = (
         build["registers"],
@@ -51,11 +55,11 @@ def _lines(budget: Budget, build: Build, label: str, name: str) -> Iterator[Text
         budget["bound"] or "-",
         build["max_block"],
     )
-    yield Text.assemble((f"{status:<7}", _STYLES[status]), _COLUMNS.format(label, *numbers), name)
+    yield _styled(f"{status:<7}", _STYLES[status]) + _COLUMNS.format(label, *numbers) + name
     if build["reason"] and (build is budget or build["reason"] != budget["reason"]):
         code = f" (CUDA {build['code']})" if build["code"] else ""
-        yield Text(f"{_INDENT}  {build['reason']}{code}")
-        yield Text(f"{_INDENT}  fix: {build['fix']}")
+        yield f"{_INDENT}  {build['reason']}{code}"
+        yield f"{_INDENT}  fix: {build['fix']}"
 
 
 def _shorten(name: str) -> str:
