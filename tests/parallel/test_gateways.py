@@ -1,5 +1,7 @@
-"""Workers behind execnet gateways: another interpreter, another folder, a socket server."""
+"""Workers behind execnet gateways: another interpreter, another folder, a socket server, sshd."""
 
+import os
+import shlex
 import shutil
 import socket
 import subprocess
@@ -7,6 +9,13 @@ import sys
 
 import pytest
 
+from support.ssh import ssh_server
+
+SANITIZER = """#!/bin/sh
+touch "$0.ran"
+while [ "${1#--}" != "$1" ]; do shift 2; done
+exec "$@"
+"""
 SERVER = """
 from execnet.gateway_base import get_execmodel
 from execnet.script import socketserver
@@ -37,6 +46,7 @@ def start_server(suite, tmp_path):
         server.communicate()
 
 
+@pytest.mark.slow
 def test_a_machine_behind_a_socket_runs_and_diagnoses_its_share(suite, runs, start_server):
     suite.use_fake_gpu(FAKE_GPU_CARDS="0")
     suite.plugins.append("pytest_cov.plugin")
@@ -64,6 +74,40 @@ def test_a_machine_behind_a_socket_runs_and_diagnoses_its_share(suite, runs, sta
     places = {(run.nodeid.partition("::")[0], run.worker, run.cards) for run in runs()}
     assert places == {("test_a.py", "gw0", None), ("test_b.py", "gw1", "0")}
     assert "- library.py 6 1 83% 6 -" in " ".join(result.out.split())
+
+
+def test_a_machine_behind_ssh_has_its_own_tools_and_caches(suite, tmp_path):
+    suite.use_fake_gpu(FAKE_GPU_CARDS="0")
+    suite.environ["PATH"] = f"{os.path.dirname(shutil.which('ssh') or '')}:/usr/bin:/bin"
+    suite.write(
+        {"../tools/compute-sanitizer": SANITIZER},
+        test_a="""
+        import os, cupy
+
+        def test_there():
+            assert "SSH_CONNECTION" in os.environ and cupy.empty(8) is not None
+            cache = os.environ["JAX_COMPILATION_CACHE_DIR"]
+            assert cache == "warm" or os.path.isdir(cache)
+            with open("../caches", "a") as file:
+                print(cache, file=file)
+
+        def test_broken(): assert False
+        """,
+    )
+    (tmp_path / "tools/compute-sanitizer").chmod(0o755)
+    far = {name: suite.environ[name] for name in ("PYTHONPATH", "PYTEST_DISABLE_PLUGIN_AUTOLOAD")}
+    far |= {"PYTEST_PLUGINS": ",".join(suite.plugins), "NOTES": suite.environ["NOTES"]}
+    far |= {"JAX_COMPILATION_CACHE_DIR": "warm", "PATH": f"{tmp_path}/tools:/usr/bin:/bin"}
+    words = shlex.join(["env", *map("=".join, far.items()), sys.executable])
+    (python := tmp_path / "python").write_text(f'#!/bin/sh\nexec {words} "$@"')
+    python.chmod(0o755)
+    with ssh_server(tmp_path / "ssh") as spec:
+        options = "--gpu-mode=triage", "--gpu-states=cold-start", "--gpu-sanitize"
+        result = suite.run(*options, "--dist=load", f"--tx={spec}//python={python}")
+    assert result.verdicts == {"test_there": "passed", "test_broken": "failed"}
+    warm, cold = (tmp_path / "caches").read_text().split()
+    assert warm == "warm" != cold
+    assert (tmp_path / "tools/compute-sanitizer.ran").exists()
 
 
 def test_popen_with_another_interpreter_or_folder(suite, runs, tmp_path):

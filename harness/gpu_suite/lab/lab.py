@@ -185,11 +185,15 @@ class Lab:
     ) -> TrialResult:
         trial = slot.placed(job.trial)
         if job.state is not None:
+            from gpu_suite.device.states import BUILT_IN
+
             folder = slot.host.new_folder()
             setting = replace(job.state.setting, scratch=Path(folder), cards=len(slot.cards))
+            # The host adds those of a built-in state.
+            own = {} if job.state.state.name in BUILT_IN else job.state.state.environ(setting)
             trial = replace(
                 trial,
-                environ={**trial.environ, **job.state.state.environ(setting)},
+                environ={**trial.environ, **own},
                 state=Conditions(job.state.state.name, vars(setting) | {"scratch": folder}),
                 usage={test.ref: usage_of([test]) for test in job.tests},
             )

@@ -11,7 +11,7 @@ import queue
 import sys
 import tempfile
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from importlib.metadata import version
@@ -149,6 +149,12 @@ class Gateway:
 
     def new_folder(self) -> str:
         return cast(str, self._call("new_folder"))
+
+    def lacks(self, tool: str) -> str | None:
+        return cast(str | None, self._call("lacks", tool))
+
+    def strangers(self, pids: Collection[int]) -> int:
+        return cast(int, self._call("strangers", list(pids)))
 
     def run(
         self, trial: Trial, listener: Listener, cancel: threading.Event, open_ended: bool = False

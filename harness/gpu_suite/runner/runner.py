@@ -5,8 +5,10 @@ import shutil
 import subprocess
 import threading
 import time
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from gpu_suite.device.inventory import Inventory, inventory
 from gpu_suite.model.executions import TrialResult
@@ -17,6 +19,19 @@ from gpu_suite.runner.launcher import Launcher
 from gpu_suite.runner.process import Cancelled, Workspace
 
 _AFTER_INTERRUPT = 2
+
+
+def _with_variables(trial: Trial) -> Trial:
+    """Those of a built-in state, which may name folders of this machine."""
+    if trial.state is None:
+        return trial
+    from gpu_suite.device.states import BUILT_IN
+    from gpu_suite.device.states.base import Setting
+
+    setting = Setting(**trial.state.setting)
+    state = BUILT_IN.get(trial.state.name)
+    own = state().environ(replace(setting, scratch=Path(setting.scratch))) if state else {}
+    return replace(trial, environ={**trial.environ, **own})
 
 
 class Runner:
@@ -43,6 +58,22 @@ class Runner:
         os.mkdir(folder := self._workspace.new_stem())
         return folder
 
+    def lacks(self, tool: str) -> str | None:
+        """Why "cupti" or the "sanitizer" cannot be used on this machine."""
+        from gpu_suite.device import sanitizer, trace
+
+        return trace.missing() if tool == "cupti" else sanitizer.missing()
+
+    def strangers(self, pids: Collection[int]) -> int:
+        """Collection may have given this process a context, which is idle, as are those of the
+        processes that wait for it."""
+        import psutil
+
+        own = {os.getpid()}
+        with suppress(psutil.Error):
+            own.update(parent.pid for parent in psutil.Process().parents())
+        return len({*pids} - own)
+
     def _seeded(self, trial: Trial) -> Trial:
         bound = trial.start == "fresh" and any(ref.path in self._seed_bound for ref in trial.tests)
         return replace(trial, start="plain") if bound else trial
@@ -51,6 +82,7 @@ class Runner:
         self, trial: Trial, listener: Listener, cancel: threading.Event, open_ended: bool = False
     ) -> TrialResult:
         try:
+            trial = _with_variables(trial)
             result = self._follow(self._seeded(trial), listener, cancel, open_ended)
             if result.seed_bound:
                 self._seed_bound.update(ref.path for ref in trial.tests)

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from gpu_suite.device import sanitizer, trace
 from gpu_suite.diagnosis import suspects
 from gpu_suite.diagnosis.evidence import Changes, Closer, LeftOver, Purpose
 from gpu_suite.diagnosis.search import Steps
@@ -126,7 +125,8 @@ class Inspector:
 
     def _name_kernel(self, test: Test, job: Job, error: Error) -> None:
         """Replay with blocking launches and a trace: a message's kernel is often only a witness."""
-        if error["kind"] in _NOT_A_KERNEL or (job.slot or self._lab.slots[0]).card is None:
+        slot = job.slot or self._lab.slots[0]
+        if error["kind"] in _NOT_A_KERNEL or slot.card is None:
             return
         if error["kind"] == "out-of-memory" and error["code"] is None:
             return
@@ -150,13 +150,21 @@ class Inspector:
         culprit = execution.trace["culprit"] if execution.trace else None
         if culprit and _explains(culprit["code"], error):
             _blame(test, error, culprit)
-        elif error["kernel"] is None and error["kind"] not in _OFTEN_NO_KERNEL and trace.missing():
-            test.note(f"The kernel is not known: {trace.missing()}")
+        elif (
+            error["kernel"] is None
+            and error["kind"] not in _OFTEN_NO_KERNEL
+            and (lacking := slot.host.lacks("cupti"))
+        ):
+            test.note(f"The kernel is not known: {lacking}")
 
     def _sanitize(self, test: Test, job: Job, error: Error) -> None:
         """Replay under compute-sanitizer, for the kernel and line of the first bad access."""
         slot = job.slot or self._lab.slots[0]
-        if reason := "needs a GPU, found none" if slot.card is None else sanitizer.missing():
+        if (
+            reason := "needs a GPU, found none"
+            if slot.card is None
+            else slot.host.lacks("sanitizer")
+        ):
             self._lab.recorder.skip("--gpu-sanitize", reason)
             return
         watching = job.trial.watching._replace(sanitize=True)

@@ -1,10 +1,8 @@
 """Runs the tests that passed once more under each GPU state, one sequence for each."""
 
-import os
 import time
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -71,19 +69,13 @@ def _one_for_each_card(slots: Sequence[Slot]) -> list[Slot]:
 
 
 def _tenants(slot: Slot, state: State) -> int:
-    """Other processes on the card. Collection may have given this one a context, which is idle,
-    as are those of the processes that wait for it."""
+    """Other processes on the card."""
     if slot.card is None:
         return 0
-    import psutil
-
     # Somebody may have come since the run began.
     cards = slot.host.inventory().cards if state.exclusive else slot.cards
     pids = {pid for card in cards if card.uuid == slot.card.uuid for pid in card.tenants}
-    if pids:
-        with suppress(psutil.Error):
-            pids -= {os.getpid(), *(parent.pid for parent in psutil.Process().parents())}
-    return len(pids)
+    return slot.host.strangers(pids) if pids else 0
 
 
 def _setting(slot: Slot, state: State, tests: Sequence[Test]) -> Setting:
