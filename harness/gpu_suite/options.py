@@ -17,8 +17,8 @@ OPTIONS: dict[str, tuple[str | None, str]] = {
     "gpu_sample_failures": ("N", "of tests that fail in the same way, isolate only N"),
     "gpu_probes": ("on|off", "off: do not look at the device or the process between tests"),
     "gpu_leaks": ("HOW", "off (default), report or fail: tests that leave something changed"),
-    "gpu_known": ("FILE", "ids, one a line, to treat as quarantined"),
-    "gpu_write_known": ("FILE", "write the ids of this run's findings, for --gpu-known"),
+    "gpu_known": ("FILE", "ids or patterns, one a line, to treat as quarantined"),
+    "gpu_write_known": ("FILE", "add this run's findings to a list for --gpu-known"),
     "gpu_fail_on": ("LIST", "verdicts, or regression, that give exit code 1 (default: findings)"),
     "gpu_require": (None, "make a missing or unusable GPU a usage error"),
     "gpu_store": ("DIR", "where history is kept (default: .gpu-suite under the rootdir)"),
@@ -26,6 +26,7 @@ OPTIONS: dict[str, tuple[str | None, str]] = {
     "gpu_json": ("FILE", "write the result as JSON"),
     "gpu_baseline": ("REF", "run id, commit or branch to compare with (default: recent runs)"),
     "gpu_shard": ("K/N", "run part K of N, counted from 1"),
+    "gpu_shard_by": ("UNIT", "what a shard never splits: file (default), class or test"),
     "gpu_trace": (None, "record every kernel's launches, block, registers and time"),
     "gpu_sanitize": (None, "replay findings under compute-sanitizer"),
 }  # fmt: skip

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from gpu_suite import gating, hookspecs, options
+from gpu_suite import gating, hookspecs, options, ranks
 from gpu_suite.runner import compat
 
 if TYPE_CHECKING:
     from gpu_suite.device.benchmark import GpuBenchmark
     from gpu_suite.session.starting import Start
 
-_START: pytest.StashKey[Start] = pytest.StashKey()
+_START: pytest.StashKey[Start | None] = pytest.StashKey()
 _OURS = ("gpu_suite", "gpu_suite_reports", "gpu_suite_kernels")
 _STATUS = pytest.StashKey[int]()  # of the run that was started in this one's place
 
@@ -34,7 +34,7 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
 
 
 def _take_a_hash_seed() -> None:
-    if compat.is_the_command():
+    if compat.is_the_command() and ranks.rank() is None:
         from gpu_suite.hashing import start_again_with_seed
 
         start_again_with_seed()
@@ -48,11 +48,12 @@ def _wanted(config: pytest.Config, parsed: object = None) -> bool:
     return not _is_worker(config) and options.is_set(config, "gpu_suite", parsed)
 
 
-def _start(config: pytest.Config) -> Start:
+def _start(config: pytest.Config) -> Start | None:
+    """None in one of several ranks. A conftest may set their variables later, for its own tests."""
     from gpu_suite.session.starting import begin
 
     if _START not in config.stash:
-        config.stash[_START] = begin(config)
+        config.stash[_START] = None if ranks.rank() else begin(config)
     return config.stash[_START]
 
 

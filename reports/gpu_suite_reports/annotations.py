@@ -27,10 +27,10 @@ def render_annotations(
     """
     started_in = prefix if started_in is None else started_in
     causes = findings.by_cause(Results.of(frames, run_id).findings)
-    # One test of every cause comes before the second of any, so that no cause hides another.
+    # New ones first. One test of every cause comes before the second of any, so none is hidden.
     ranked = sorted(
         ((rank, entry) for cause in causes for rank, entry in enumerate(cause.entries)),
-        key=lambda pair: pair[0],
+        key=lambda pair: (pair[1].get("new") is False, pair[0]),
     )
     errors = [entry for _, entry in ranked if "quarantined" not in entry]
     warnings = regressions.beyond_findings(comparison)
@@ -60,7 +60,8 @@ def _finding(entry: Row, prefix: str, started_in: str) -> str:
     place = _test_place(entry, prefix)
     if why := entry.get("why"):
         place = {"file": _file(started_in, why["file"]), "line": str(why["line"])}
-    return _command("error", entry["verdict"], entry, place, message)
+    kind = entry["verdict"] + ", in the baseline too" * (entry.get("new") is False)
+    return _command("error", kind, entry, place, message)
 
 
 def _file(folder: str, path: str) -> str:

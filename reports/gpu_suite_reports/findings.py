@@ -38,6 +38,11 @@ class Cause:
     entries: list[Row] = field(default_factory=list)
 
     @property
+    def is_old(self) -> bool:
+        """The baseline has it too."""
+        return self.entries[0].get("new") is False
+
+    @property
     def title(self) -> str:
         return f"{self.lead} {listing([name(each) for each in self.names])}".strip()
 
@@ -72,7 +77,7 @@ def _title(entry: Row) -> tuple[str, tuple[str, ...]]:
 
 
 def by_cause(findings: list[Row]) -> list[Cause]:
-    """Named causes first, and among them the one that breaks most tests; quarantine last."""
+    """Named causes first, and among them the one that breaks most tests; old and known last."""
     causes: dict[Hashable, Cause] = {}
     first_lines: dict[Hashable, Hashable] = {}
     # A cause is told by its first test, so that is one with a patch or a line, if any has.
@@ -82,7 +87,7 @@ def by_cause(findings: list[Row]) -> list[Cause]:
         # Messages that differ only in a number or an address tell of the same fault.
         alike = entry["verdict"] in ("failed", "flaky")
         shape = tuple(re.sub(r"\b\d\w*", "0", each) for each in names) if alike else names
-        key: Hashable = (entry["verdict"], quarantined, lead, shape)
+        key: Hashable = (entry["verdict"], quarantined, entry.get("new"), lead, shape)
         line = (why := entry.get("why")) and (why["file"], why["line"])
         usual = first_lines.setdefault(key, line)
         key = key, line or usual  # one culprit may do harm in several lines
@@ -93,7 +98,13 @@ def by_cause(findings: list[Row]) -> list[Cause]:
 
 def _prominence(cause: Cause) -> tuple[int, ...]:
     names_kernel = bool((cause.entries[0].get("error") or {}).get("kernel"))
-    return cause.quarantined, FINDINGS.index(cause.verdict), -len(cause.entries), not names_kernel
+    return (
+        cause.quarantined,
+        cause.is_old,
+        FINDINGS.index(cause.verdict),
+        -len(cause.entries),
+        not names_kernel,
+    )
 
 
 def sentence(entry: Row) -> str:

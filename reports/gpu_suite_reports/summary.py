@@ -31,11 +31,14 @@ def render_summary(frames: Frames, run_id: str, comparison: Comparison | None = 
     parts += _section("Fixed", against.get("fixes", []), _regression)
     parts += _section("Changed since the baseline", against.get("environment", []), _change)
     parts += _section("Not run", results.not_run, _not_run)
+    parts += _section("Can leave the known list", run.get("stale_known", []), _not_run)
     return "\n".join(parts) + "\n"
 
 
 def _cause(cause: findings.Cause) -> str:
     verdict = cause.verdict + (", quarantined" if cause.quarantined else "")
+    if not cause.quarantined and cause.entries[0].get("new") is not None:
+        verdict += ", in the baseline too" if cause.is_old else ", new"
     title = f"{cause.lead} {listing([_code(each) for each in cause.names])}".strip()
     lines = [f"### {title} ({verdict})\n"]
     patches = set()

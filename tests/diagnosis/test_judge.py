@@ -11,6 +11,7 @@ from gpu_suite.diagnosis.gate import after_hooks, exit_code
 from gpu_suite.diagnosis.judge import judge
 from gpu_suite.diagnosis.policy import Mode
 from gpu_suite.diagnosis.wording import entry_of
+from gpu_suite.model.excuses import Excuse
 from gpu_suite.model.executions import MISSING, Ending
 from gpu_suite.model.findings import Finding, Reason
 from gpu_suite.model.records import VERDICTS
@@ -210,5 +211,5 @@ def test_a_hook_forgives_in_the_main_process_only_what_it_forgave_in_the_worker(
 
 
 def test_quarantine_excuses_no_wide_teardown():
-    assert judge(Evidence(suite("F"), "known"), POLICY).excused
-    assert not judge(Evidence(suite("F", wide_error=True), "known"), POLICY).excused
+    assert judge(Evidence(suite("F"), [Excuse("known")]), POLICY).excused
+    assert not judge(Evidence(suite("F", wide_error=True), [Excuse("known")]), POLICY).excused

@@ -194,6 +194,7 @@ GIVES_A_PATCH = """
 
 
 @pytest.mark.parametrize("search", [False, True], ids=["run", "bisect"])
+@pytest.mark.slow
 def test_the_command_that_the_terminal_gives_works(suite, search):
     suite.write(test_a=PAIR)
     old = (suite.path / "test_a.py").read_bytes()

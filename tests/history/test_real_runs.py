@@ -73,7 +73,8 @@ def test_shards_are_balanced_by_history_and_merge_into_the_whole_suite(suite):
     parts = []
     for k in (1, 2):
         shutil.copytree(suite.path / "history", suite.path / f"shard{k}")
-        parts.append(sorted(suite.run(QUICK, f"--gpu-shard={k}/2", f"--gpu-store=shard{k}").tests))
+        shard = f"--gpu-shard={k}/2", "--gpu-shard-by=test", f"--gpu-store=shard{k}"
+        parts.append(sorted(suite.run(QUICK, *shard).tests))
     assert parts == [["test[3]"], ["test[0]", "test[1]", "test[2]", "test[4]"]]
 
     early = suite.command("merge", "shard2", "--store=history")

@@ -19,11 +19,14 @@ def test_shards_are_disjoint_cover_the_suite_and_are_balanced(seed):
     seconds = {f"t{n}": pick.lognormvariate(0, 1) for n in range(pick.choice([3, 40, 300]))}
     nodeids, n = list(seconds), pick.randint(1, 8)
     # Each machine collects in its own order.
-    parts = [pick_shard(pick.sample(nodeids, len(nodeids)), k + 1, n, seconds) for k in range(n)]
+    parts = [
+        pick_shard(pick.sample(nodeids, len(nodeids)), k + 1, n, seconds, "test").nodeids
+        for k in range(n)
+    ]
     assert sorted(nodeid for part in parts for nodeid in part) == sorted(nodeids)
     loads = [sum(seconds[nodeid] for nodeid in part) for part in parts]
     assert max(loads) - min(loads) <= max(seconds.values()) + 0.1
-    sizes = [len(pick_shard(nodeids, k + 1, n, {})) for k in range(n)]
+    sizes = [len(pick_shard(nodeids, k + 1, n, {}, "test").nodeids) for k in range(n)]
     assert max(sizes) - min(sizes) <= 1
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import pytest
 
-from gpu_suite.diagnosis.evidence import Observation, count
+from gpu_suite.diagnosis.evidence import count
 from gpu_suite.diagnosis.policy import Policy
 from gpu_suite.errors import BadInput
 from gpu_suite.history.journal import Journal
@@ -150,7 +150,7 @@ class OneTest:
         """The answer has one entry, so that is where every other failure has to be."""
         notes = []
         for other in self._before:
-            runs = other.evidence.all(Observation)
+            runs = other.evidence.unaltered()
             if failure := next(filter(None, (run.execution.failure for run in runs)), None):
                 failed = sum(run.execution.failure is not None for run in runs)
                 message = failure.error["message"].strip().partition("\n")[0]

@@ -1,8 +1,10 @@
 """``gpu-suite merge``: join stores, and the shards of a run."""
 
 import argparse
+import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple, cast
 
 from gpu_suite.commands.common import (
     add_json,
@@ -12,11 +14,19 @@ from gpu_suite.commands.common import (
     print_line,
     print_problems,
 )
+from gpu_suite.diagnosis.policy import GATES, Policy
 from gpu_suite.errors import BadInput
+from gpu_suite.history.frames import load
 from gpu_suite.history.joining import Joined
 from gpu_suite.history.merging import Merge
+from gpu_suite.history.regressions import Baseline, Shift
 from gpu_suite.history.store import Store
+from gpu_suite.model.records import FINDINGS, Entry, Run
 from gpu_suite.model.text import count
+from gpu_suite.session import summary
+from gpu_suite.session.publishing import NO_BASELINE
+from gpu_suite_reports.regressions import beyond_findings
+from gpu_suite_reports.rows import records
 
 _LISTED = 20
 _LISTS = ("missing_shards", "unfinished_shards", "missing_tests", "repeated_tests")
@@ -30,12 +40,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="STORE",
         help="stores to take runs from; with none, only the shards in --store are joined",
     )
+    parser.add_argument(
+        "--fail-on",
+        default="none",
+        metavar="LIST",
+        help="as --gpu-fail-on, for the joined run (default: none)",
+    )
     add_store(parser)
     add_json(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    """Return 1 if a joined run lacks a shard or a test."""
+    """Return 1 if a joined run lacks a shard or a test, or has what `--fail-on` names."""
+    fail_on = frozenset(re.findall(r"[^,\s]+", args.fail_on))
+    if unknown := fail_on.difference(GATES):
+        raise BadInput(
+            f"--fail-on: invalid value {min(unknown)!r}; expected any of {', '.join(GATES)}"
+        )
     sources = [Store(path) for path in dict.fromkeys(args.sources)]
     for source in sources:
         source.require()
@@ -47,19 +68,63 @@ def run(args: argparse.Namespace) -> int:
     except OSError as error:
         raise BadInput(f"cannot merge into {target.path}: {error.strerror or error}") from error
     print_problems(merge.problems)
+    judged = [_judged(target, each.run, Policy(fail_on=fail_on)) for each in merge.joined]
     if args.json:
         joined = [
             {"id": each.run["id"], "complete": each.run["complete"], "shards": each.run["shards"]}
             | {name: getattr(each, name) for name in _LISTS}
-            for each in merge.joined
+            | {"findings": result.findings, "regressions": result.regressions}
+            for each, result in zip(merge.joined, judged, strict=True)
         ]
         print_json({"added": merge.added, "joined": joined, "problems": merge.problems})
     else:
         print_line(f"Added {count(len(merge.added), 'run')} to {target.path}")
-        for each in merge.joined:
-            for line in _account(each):
+        for each, result in zip(merge.joined, judged, strict=True):
+            for line in (*_account(each), *_findings(result, target)):
                 print_line(line)
-    return 0 if all(each.run["complete"] for each in merge.joined) else 1
+    whole = all(each.run["complete"] for each in merge.joined)
+    if not merge.joined and fail_on - {"none"}:
+        raise BadInput("--fail-on has no run to judge: these stores hold no shards to join")
+    return int(not whole or any(result.fails for result in judged))
+
+
+class _Judged(NamedTuple):
+    findings: list[Entry]
+    regressions: list[Shift]
+    remarks: list[str]
+    fails: bool
+
+
+def _judged(store: Store, run: Run, policy: Policy) -> _Judged:
+    frames = load(store, runs=[run["id"]], warn=False)
+    rows = frames.tests[frames.tests["verdict"].isin(FINDINGS)].drop(columns="run_id")
+    blank = dict.fromkeys(("error", "reproduce", "new"))
+    findings = [cast(Entry, blank | row) for row in records(rows)]
+    counted = {entry["verdict"] for entry in findings if "quarantined" not in entry}
+    remarks, regressions = list(run.get("bad_endings") or []), []
+    counted |= {"failed"} if remarks else set()
+    if (baseline := Baseline.choose(store, run)) is None:
+        remarks += [NO_BASELINE] * ("regression" in policy.fail_on and bool(counted))
+        policy = policy.without_baseline()
+    else:
+        comparison = baseline.compare(frames)
+        regressions = [each for each in comparison["regressions"] if each["confirmed"]]
+        counted |= {"regression"} if regressions else set()
+        is_new = baseline.novelty(run, comparison)
+        for entry in findings:
+            entry["new"] = is_new(entry["nodeid"])
+    return _Judged(findings, regressions, remarks, bool(counted & policy.fail_on))
+
+
+def _findings(result: _Judged, store: Store) -> Iterator[str]:
+    yield f"  {count(len(result.findings), 'finding')}"
+    if result.findings:
+        yield ""
+    lines = summary.all_findings(result.findings, store.path, Path.cwd(), result.remarks)
+    yield from (text for text, _ in lines)
+    if beyond := beyond_findings({"regressions": result.regressions}):
+        yield from (text for text, _ in summary.regression_lines(beyond))
+    yield from result.remarks
 
 
 def _account(joined: Joined) -> Iterator[str]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple, TypeVar
 
+from gpu_suite.model.excuses import Excuse
 from gpu_suite.model.executions import Execution, Leak
 from gpu_suite.model.findings import Count
 from gpu_suite.model.records import Change, Error, Fix, Why
@@ -127,11 +128,11 @@ F = TypeVar("F", bound=Fact)
 
 
 class Evidence:
-    __slots__ = ("_facts", "quarantine")
+    __slots__ = ("_facts", "excuses")
 
-    def __init__(self, facts: Iterable[Fact] = (), quarantine: str | None = None) -> None:
+    def __init__(self, facts: Iterable[Fact] = (), excuses: Sequence[Excuse] = ()) -> None:
         self._facts = tuple(facts)
-        self.quarantine = quarantine  # the reason
+        self.excuses = excuses
 
     def __len__(self) -> int:
         return len(self._facts)
@@ -156,9 +157,16 @@ class Evidence:
             if type(fact) is Observation and fact.purpose in purposes and fact.execution.ran
         ]
 
+    def unaltered(self) -> list[Observation]:
+        """Every run but those under an intervention, whose failures are our doing."""
+        return self.runs(*{*Purpose} - {Purpose.EXPERIMENT})
+
+    def excuse_for(self, execution: Execution) -> Excuse | None:
+        return next((excuse for excuse in self.excuses if excuse.covers(execution)), None)
+
     def only_a_pass(self) -> Execution | None:
         """Its one execution, if all that is known is that it passed in the sequence."""
-        if len(self._facts) == 1 and self.quarantine is None:
+        if len(self._facts) == 1 and not self.excuses:
             run = self._facts[0]
             if type(run) is Observation and run.purpose is Purpose.SEQUENCE:
                 seen = run.execution

@@ -34,10 +34,21 @@ def judge(evidence: Evidence, policy: Policy) -> Finding:
         finding = _under_states(evidence, policy) or finding
     if policy.leaks is not Leaks.OFF:
         finding = finding._replace(leaks=leaks_of(evidence))
-    if evidence.quarantine is None:
-        return finding
-    official = evidence.runs(Purpose.SEQUENCE) or evidence.runs(Purpose.ALONE)[:1]
-    return finding._replace(excused=not any(run.execution.wide_error for run in official))
+    if evidence.excuses or finding.is_finding or finding.leaks:
+        return _with_quarantine(finding, evidence)
+    return finding
+
+
+def _with_quarantine(finding: Finding, evidence: Evidence) -> Finding:
+    suite = evidence.runs(Purpose.SEQUENCE)
+    runs = (*suite, *trusted_alone(evidence)) if finding.is_finding else ()
+    failed = (run.execution for run in runs if run.execution.failed)
+    at_stake = (*([finding.shown] if finding.shown else ()), *failed)
+    excuses = list(map(evidence.excuse_for, at_stake)) or evidence.excuses
+    reason = excuses[0].reason if excuses and excuses[0] and all(excuses) else None
+    wide = any(run.execution.wide_error for run in suite or evidence.runs(Purpose.ALONE)[:1])
+    excused = reason is not None and not wide
+    return finding._replace(quarantine=reason, at_stake=at_stake, excused=excused)
 
 
 def trusted_alone(evidence: Evidence) -> list[Observation]:

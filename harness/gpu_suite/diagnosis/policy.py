@@ -1,10 +1,12 @@
 """Every choice that a verdict or the exit code rests on, in one value."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 
 from gpu_suite.diagnosis import statistics
 from gpu_suite.model.records import FINDINGS
+
+GATES = (*FINDINGS, "regression", "none")  # what `fail_on` may name
 
 
 class Mode(Enum):
@@ -60,6 +62,10 @@ class Policy:
     def replays_states(self) -> bool:
         """Otherwise a failure under a state is taken as it comes."""
         return self.mode.compares or self.search_seconds > 0
+
+    def without_baseline(self) -> "Policy":
+        """A lost cache must not turn a gate on regressions off."""
+        return replace(self, fail_on=self.fail_on.union(FINDINGS * ("regression" in self.fail_on)))
 
     def significant(self, hits: int, runs: int, other_hits: int, other_runs: int) -> bool:
         return statistics.fisher(hits, runs, other_hits, other_runs) <= self.significance

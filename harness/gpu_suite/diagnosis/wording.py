@@ -60,6 +60,7 @@ def entry_of(nodeid: str, finding: Finding, evidence: Evidence, name: Names) -> 
         "reproduce": None,
         "why": None,
         "fix": None,
+        "new": None,
     }
     if evidence.only_a_pass() is not None:
         return entry
@@ -68,8 +69,8 @@ def entry_of(nodeid: str, finding: Finding, evidence: Evidence, name: Names) -> 
         _explain(entry, finding, evidence)
     if notes := list(dict.fromkeys(_notes(finding, evidence))):
         entry["notes"] = notes
-    if finding.excused and evidence.quarantine is not None:
-        entry["quarantined"] = evidence.quarantine
+    if finding.excused and finding.quarantine is not None:
+        entry["quarantined"] = finding.quarantine
     return entry
 
 
@@ -208,8 +209,11 @@ def _notes(finding: Finding, evidence: Evidence) -> Iterator[str]:
     yield from (note.text for note in evidence.all(Note))
     if Circumstance.TOLD_ALREADY in evidence:
         yield "A wide fixture's teardown failed after it; that is reported once."
-    if evidence.quarantine is not None and not finding.excused:
+    if finding.quarantine is not None and not finding.excused:
         yield "Quarantine does not excuse the teardown of a wide fixture, which failed after it."
+    elif evidence.excuses and finding.is_finding and not finding.excused:
+        known = (" on ".join(filter(None, map(", ".join, each[1:]))) for each in evidence.excuses)
+        yield f"The known list excuses it only for {' and for '.join(known)}."
     if finding.confirmed and finding.shown and (failure := finding.shown.failure):
         if failure.signature.drifts:
             yield (
@@ -226,8 +230,7 @@ def _notes(finding: Finding, evidence: Evidence) -> Iterator[str]:
 def other_failures(finding: Finding, evidence: Evidence) -> list[str]:
     """Each failure that a trial saw and that the finding does not show."""
     shown = finding.shown.failure if finding.shown is not None else None
-    runs = [run for run in evidence.all(Observation) if run.execution.ran]
-    runs = [run for run in runs if run.purpose is not Purpose.EXPERIMENT]
+    runs = evidence.unaltered()
     kinds: dict[Signature, list[Observation]] = {}
     for run in runs:
         if (failure := run.execution.failure) is None:

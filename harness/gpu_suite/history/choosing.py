@@ -13,7 +13,7 @@ from gpu_suite.model.records import Run
 
 WINDOW = 10  # runs in a baseline
 _LOOK_BACK = 100  # so that a long history costs no more than a short one
-_TRUNKS = ("main", "master", None)
+_TRUNKS = ("main", "master")
 
 
 def named_runs(store: Store, ref: str) -> list[Run]:
@@ -66,21 +66,37 @@ def find_run(store: Store, ref: str | None) -> Run:
 
 
 def baseline_runs(store: Store, run: Run, ref: str | None, problems: list[str]) -> list[Run]:
-    """Up to ``WINDOW`` runs on the same kind of card, and one more if only it was traced."""
+    """Up to ``WINDOW`` runs on the same kind of card, and a trunk's or a traced one if need be."""
     if ref is not None:
         return _best(run, _named_for(store, run, ref))
     store.check()
     finished = store.finished_ids()
     if recorded := sorted(set(run.get("baseline") or []).intersection(finished)):
         return list(store.records(recorded, problems))
-    earlier = [run_id for run_id in finished if run_id < run["id"]]
+    return _best(run, related_runs(store, run, problems))
+
+
+def related_runs(store: Store, run: Run, problems: list[str] | None = None) -> list[Run]:
+    """Earlier ones of its branch and of the trunk, or else of any known branch. Newest first."""
+    earlier = [run_id for run_id in store.finished_ids() if run_id < run["id"]]
     alike = [
         other
         for other in store.records(earlier[::-1][:_LOOK_BACK], problems)
         if card_of(other) == card_of(run) and other.get("shard") in (None, run.get("shard"))
+        if other.get("rank") == run.get("rank")
     ]
-    related = [other for other in alike if other.get("branch") in (run.get("branch"), *_TRUNKS)]
-    return _best(run, related or alike)
+    related = [each for each in alike if _is_trunk(each) or each.get("branch") == run.get("branch")]
+    return related or [other for other in alike if other.get("branch")]
+
+
+def _is_trunk(run: Run) -> bool:
+    """Outside a repository there is only one line of work."""
+    return run.get("branch") in _TRUNKS or not any(map(run.get, ("branch", "commit", "repository")))
+
+
+def standard_for(run: Run, baseline: list[Run]) -> list[Run]:
+    """The runs that say what is new: a branch's finding is not old for having been there before."""
+    return [other for other in baseline if _is_trunk(other) and not _is_trunk(run)] or baseline
 
 
 def _named_for(store: Store, run: Run, ref: str) -> list[Run]:
@@ -109,6 +125,8 @@ def _best(run: Run, newest_first: list[Run]) -> list[Run]:
 
     ranked = sorted(newest_first, key=unlike)
     chosen = ranked[:WINDOW]
+    if not any(map(_is_trunk, chosen)):
+        chosen += islice(filter(_is_trunk, ranked), 1)
     if run.get("traced") and not any(_traced(chosen)):
         chosen += islice(_traced(ranked), 1)
     return sorted(chosen, key=lambda other: other["id"])

@@ -17,14 +17,33 @@ _NOTED = re.compile(
     r"|(?:cupy|numba|mxnet)\w*|(?:cuda|nvidia)_\w+)-([^-]+)\.dist-info",
     re.IGNORECASE,
 )
-_BRANCH_VARIABLES = ("GITHUB_HEAD_REF", "GITHUB_REF_NAME", "CI_COMMIT_REF_NAME", "BUILDKITE_BRANCH")
+_BRANCH_VARIABLES = (
+    "GITHUB_HEAD_REF",
+    "GITHUB_REF_NAME",
+    "CI_COMMIT_REF_NAME",
+    "BUILDKITE_BRANCH",
+    "CIRCLE_BRANCH",
+    "BRANCH_NAME",
+)
+_COMMIT_VARIABLES = ("GITHUB_SHA", "CI_COMMIT_SHA", "BUILDKITE_COMMIT", "CIRCLE_SHA1", "GIT_COMMIT")
+_WORKSPACE_VARIABLES = ("GITHUB_WORKSPACE", "CI_PROJECT_DIR", "BUILDKITE_BUILD_CHECKOUT_PATH")
 _LINK_VARIABLES = ("CI_JOB_URL", "BUILDKITE_BUILD_URL", "CIRCLE_BUILD_URL", "BUILD_URL")
 
 
-def describe_run(rootdir: Path) -> Run:
+def describe_run(rootdir: Path, remarks: list[str] | None = None) -> Run:
     """Start the record of a run of the suite at ``rootdir``."""
     now = datetime.now(UTC)
     commit, branch, dirty = _checkout(rootdir)
+    repository = any(os.path.lexists(folder / ".git") for folder in (rootdir, *rootdir.parents))
+    workspace = _first_set(os.environ, _WORKSPACE_VARIABLES)
+    if dirty is None and (repository or (workspace and rootdir.is_relative_to(workspace))):
+        commit = _first_set(os.environ, _COMMIT_VARIABLES)
+        branch, repository = _first_set(os.environ, _BRANCH_VARIABLES), True
+        if remarks is not None and not (commit and branch):
+            remarks.append(
+                "git does not read this checkout, so the run lacks its commit or its branch. "
+                "In a container, add the folder to git's safe.directory."
+            )
     return Run(
         id=new_run_id(now),
         started=now.isoformat(timespec="microseconds"),
@@ -32,6 +51,7 @@ def describe_run(rootdir: Path) -> Run:
         # CI systems check out a bare commit, and say elsewhere which branch it came from.
         branch=branch or (_first_set(os.environ, _BRANCH_VARIABLES) if commit else None),
         dirty=dirty,
+        repository=repository,
         ci_url=_ci_url(os.environ),
         versions=_versions(),
     )
@@ -57,6 +77,17 @@ def git(folder: Path, *arguments: str) -> str | None:
     except (OSError, ValueError, subprocess.TimeoutExpired):
         return None
     return done.stdout.strip() if done.returncode == 0 else None
+
+
+def changed_files(rootdir: Path, commit: str) -> set[Path] | None:
+    """Those under `rootdir` that differ from the commit, or are new. None if git cannot tell."""
+    differing = git(
+        rootdir, "diff", "--name-only", "--relative", "-z", "--end-of-options", commit, "--"
+    )
+    if differing is None:
+        return None
+    new = git(rootdir, "ls-files", "--others", "--exclude-standard", "-z") or ""
+    return {rootdir / name for name in f"{differing}\0{new}".split("\0") if name}
 
 
 def _checkout(rootdir: Path) -> tuple[str | None, str | None, bool | None]:

@@ -155,7 +155,7 @@ def _to_frame(name: str, table: pa.Table) -> pd.DataFrame:
             columns[column] = pd.Series(_decoded(values), dtype=object, copy=False)
         elif values.type == pa.int64():
             columns[column] = pd.Int64Dtype().__from_arrow__(values)  # type: ignore[attr-defined]
-        elif column == "dirty":
+        elif column in ("dirty", "new", "forked", "repository"):
             columns[column] = pd.array(values.to_pylist(), dtype="boolean")
         else:
             columns[column] = values.to_pandas(use_threads=False)

@@ -45,6 +45,7 @@ def group_shards(shards: Sequence[Run]) -> list[list[Run]]:
         for a, b in combinations(range(len(ordered)), 2)
         if (gap := abs(times[a] - times[b])) <= _SAME_NIGHT
         and ordered[a].get("commit") == ordered[b].get("commit")
+        and ordered[a].get("rank") == ordered[b].get("rank")
         and shard_of(ordered[a])[1] == shard_of(ordered[b])[1] > 1
     )
     groups = [[number] for number in range(len(ordered))]
@@ -144,6 +145,10 @@ def _record(used: list[Run], shards: Sequence[StoredRun]) -> Run:
     run["finished"] = max(filter(None, (run.get("finished") for run in used)), default=None)
     run["not_run"] = list({(each["what"], each["reason"]): each for each in not_run}.values())
     run["baseline"] = sorted(baseline.difference(run_id for run_id, *_ in members))
+    if endings := [text for other in used for text in other.get("bad_endings") or []]:
+        run["bad_endings"] = list(dict.fromkeys(endings))
+    if stale := {each["what"]: each for other in used for each in other.get("stale_known") or []}:
+        run["stale_known"] = list(stale.values())
     if any(other.get("dirty") for other in used):
         run["dirty"] = True
     if any(other.get("seed") != first.get("seed") for other in used):

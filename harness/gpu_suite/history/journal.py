@@ -46,8 +46,9 @@ class Journal:
 
     def add_execution(self, row: ExecutionRow) -> None:
         self._add("executions", [row.copy()])
-        if len(self._rows["executions"]) >= _BATCH:
-            self._convert_executions()
+        if len(self._rows["executions"]) % _BATCH == 0:
+            with suppress(ImportError):  # the end of the run tells of a broken pyarrow
+                self._convert_executions()
 
     def add_kernels(self, rows: list[KernelRow]) -> None:
         self._add("kernels", rows)

@@ -11,7 +11,7 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from gpu_suite.history.store import Damaged, Store
-from gpu_suite.model.records import Run
+from gpu_suite.model.records import FINDINGS, Run
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -79,6 +79,18 @@ def last_checked(store: Store) -> dict[str, str]:
     return checked
 
 
+def recent_findings(store: Store) -> set[str]:
+    runs = _newest(store, store.finished_ids(), 2 * _TIMED_RUNS)
+    return {
+        nodeid
+        for _, tables in _read(store, runs, {"tests": ("nodeid", "verdict")})
+        for nodeid, verdict in zip(
+            _ids(tables["tests"]), tables["tests"]["verdict"].to_pylist(), strict=True
+        )
+        if verdict in FINDINGS
+    }
+
+
 def last_order(store: Store, nodeid: str) -> list[str] | None:
     """What ran before a test in its process, in the latest sequence that has it."""
     wanted = {"executions": ("nodeid", "phase", "outcome", "worker", "position")}
@@ -106,9 +118,9 @@ def _read(
     store: Store, runs: Iterable[Run], wanted: Mapping[str, Collection[str]]
 ) -> "Iterator[tuple[Run, dict[str, pa.Table]]]":
     for run in runs:
-        from gpu_suite.history.tables import read_tables
+        with suppress(Damaged, ImportError):  # the end of the run tells of a broken pyarrow
+            from gpu_suite.history.tables import read_tables
 
-        with suppress(Damaged):
             yield run, read_tables(store, run["id"], wanted)
 
 

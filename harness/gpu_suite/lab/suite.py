@@ -1,7 +1,7 @@
 """The selected tests, each with its evidence, and the files that they come from."""
 
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from gpu_suite import gating
 from gpu_suite.diagnosis.evidence import Evidence, Note, Purpose
 from gpu_suite.errors import BadInput
 from gpu_suite.lab.slots import Slot
+from gpu_suite.model.excuses import Excuse
 from gpu_suite.model.executions import Execution
 from gpu_suite.model.steps import Ref
 from gpu_suite.runner import compat
@@ -120,12 +121,11 @@ class Files:
 
 
 def tests_of(
-    items: Sequence[pytest.Item], refs: Mapping[int, Ref], known: Collection[str]
+    items: Sequence[pytest.Item], refs: Mapping[int, Ref], known: Mapping[str, Sequence[Excuse]]
 ) -> list[Test]:
     tests = []
     for item in items:
-        quarantine = "listed as known" if item.nodeid in known else None
-        test = Test(item, refs[id(item)], Evidence((), quarantine))
+        test = Test(item, refs[id(item)], Evidence((), known.get(item.nodeid, ())))
         if any(marker.name.startswith("gpu_") for marker in item.iter_markers()):
             try:
                 _read_markers(test)
@@ -140,6 +140,6 @@ def _read_markers(test: Test) -> None:
     test.cards = gating.cards_needed(item)
     test.isolated = item.get_closest_marker("gpu_isolated") is not None
     if (reason := gating.quarantine_of(item)) is not None:
-        test.evidence = Evidence((), reason)
+        test.evidence = Evidence((), [Excuse(reason)])
     test.wanted_states, test.spared_states = map(frozenset, gating.states_of(item))
     gating.limit_of(item)  # so that a bad one is an error now, and not in a worker

@@ -1,5 +1,6 @@
 """How a test failed, and the one definition of "the same failure"."""
 
+import re
 from collections.abc import Collection
 from enum import Enum, auto
 from typing import NamedTuple
@@ -45,6 +46,19 @@ class Failure(NamedTuple):
     @property
     def kind(self) -> str:
         return self.error["kind"]
+
+    @property
+    def exception(self) -> str | None:
+        """The name of its type. A CUDA error has it only in its message."""
+        if self.signature.kind == "exception" and self.signature.name:
+            return self.signature.name
+        named = re.match(r"(?:\w+\.)*(\w+)(:|$)", self.error["message"])
+        return named[1] if named else None
+
+    @property
+    def label(self) -> str:
+        """The narrowest word for it that a known list takes."""
+        return (self.exception if self.kind == "exception" else None) or self.kind
 
     @property
     def origins(self) -> list[tuple[object, ...]]:

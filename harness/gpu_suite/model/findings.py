@@ -56,6 +56,8 @@ class Finding(NamedTuple):
     culprits: tuple[Step, ...] = ()  # only ever the cause of a series of replays that confirmed it
     suspects: tuple[Step, ...] = ()
     states: tuple[str, ...] = ()
+    quarantine: str | None = None  # its reason, if it covers the test's own outcome
+    at_stake: tuple[Execution, ...] = ()  # all that a quarantine has to cover
     excused: bool = False  # the test is quarantined, and nothing but the test itself failed
     leaks: tuple[Leak, ...] = ()
 

@@ -74,6 +74,7 @@ class Entry(TypedDict):
     reproduce: str | None
     why: NotRequired[Why | None]
     fix: NotRequired[Fix | None]
+    new: NotRequired[bool | None]  # a finding that the baseline lacks; None without a baseline
     leaks: NotRequired[list[Change]]  # under `--gpu-leaks`
     summary: NotRequired[str]  # one sentence: "Passes alone. Fails after ..."
     cause: NotRequired[str]  # "tests", "import", "amount", "neighbour" or "outside"
@@ -97,6 +98,7 @@ class ExecutionRow(TypedDict, total=False):
     position: int  # how many tests that process had run before
     card: str | None  # the name of the card
     traced: bool
+    forked: bool | None  # its process was the child of a template
     warmup: bool  # a context was created or a kernel compiled, so the time is inflated
     seconds: float | None  # set-up, call and teardown
     call_seconds: float | None
@@ -155,6 +157,7 @@ class Run(TypedDict, total=False):
     commit: str | None
     branch: str | None
     dirty: bool | None
+    repository: bool  # the checkout is one, so without a branch it is not known to be the trunk
     ci_url: str | None
     devices: list[Device]
     driver: str | None
@@ -168,7 +171,10 @@ class Run(TypedDict, total=False):
     shard: str | None  # "K/N"
     suite_size: int  # selected tests, before sharding
     suite_digest: str  # of their ids: equal in all shards of one run
+    rank: int | None  # under a launcher that started several
     not_run: list[NotRun]
+    bad_endings: list[str]  # of sessions or processes, after their last test
+    stale_known: list[NotRun]  # entries of the known list that can go
     cost: Cost
     baseline: list[str]  # the ids of the runs that it was compared with
     shards: list[dict[str, str]]  # of a merged run: the "id" and "shard" of each part

@@ -42,20 +42,23 @@ def read_ids(path: Path, ids: KnownIds | None = None) -> list[str]:
 
     A line gives the collected ids that it means, or else its own text.
     """
-    text, ids = read_text(path), ids or KnownIds([])
-    if "\0" in text:
+    return _lines("\n".join(read_lines(path)), ids or KnownIds([]))
+
+
+def read_lines(path: Path) -> list[str]:
+    if "\0" in (text := read_text(path)):
         raise BadInput(f"{path} is not a text file: it should hold one test id a line")
-    return _lines(text, ids)
+    return text.removesuffix("\n").split("\n") if text else []
 
 
 def write_ids(ids: Iterable[str]) -> bytes:
     """What ``read_ids`` reads back. An id that a plain line would change becomes ``json:"…"``."""
-    return "".join(f"{_as_line(nodeid)}\n" for nodeid in ids).encode()
+    return "".join(f"{as_line(nodeid)}\n" for nodeid in ids).encode()
 
 
-def _as_line(nodeid: str) -> str:
+def as_line(nodeid: str, quote: bool = False) -> str:
     plain = nodeid.isprintable() and _cleaned(nodeid) == nodeid and not _ESCAPED.fullmatch(nodeid)
-    if nodeid and plain:
+    if nodeid and plain and not quote:
         return nodeid
     # Not as ASCII, where JSON would join two lone surrogates to look like one character.
     quoted = json.dumps(nodeid, ensure_ascii=False)
@@ -118,10 +121,10 @@ def _is_id(line: str, ids: KnownIds) -> bool:
 
 
 def _lines(text: str, ids: KnownIds) -> list[str]:
-    return list(dict.fromkeys(each for line in text.split("\n") for each in _meant(line, ids)))
+    return list(dict.fromkeys(each for line in text.split("\n") for each in meant(line, ids)))
 
 
-def _meant(line: str, ids: KnownIds) -> list[str]:
+def meant(line: str, ids: KnownIds) -> list[str]:
     if escaped := _ESCAPED.fullmatch(line):
         nodeid = _unescaped(escaped[1])
         return ids.exactly(nodeid) or [nodeid]

@@ -124,7 +124,7 @@ def of_the_sequence(config: pytest.Config) -> list[str]:
     return [
         word
         for dest, words in given
-        if dest in ("gpu_order", "gpu_shard", "randomly_seed")
+        if dest in ("gpu_order", "gpu_shard", "gpu_shard_by", "randomly_seed")
         or not (dest in _COSMETIC or dest.startswith(_COSMETIC_FAMILIES))
         for word in words
     ]

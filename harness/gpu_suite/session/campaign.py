@@ -1,7 +1,8 @@
 """A run's phases: sequence, isolation, diagnosis and states. A plan says which run, and on what."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from gpu_suite.device.states.base import State
 from gpu_suite.diagnosis.evidence import Purpose
@@ -37,11 +38,11 @@ class Campaign:
         self.reporter = reporter
         self.diagnosis = Diagnosis(context, commands)
         self.tally = Tally()
+        self.urgency: Callable[[Test], Any] = lambda test: 0  # the least go first in a time budget
         self._machines = machines
         self._lab, self._settings, self._mode = context.lab, context.settings, context.policy.mode
         self._order: dict[Test, None] = {}  # as the first sequence ran them
         self._budget = context.settings.time_budget  # what is left of it
-        self._checked: dict[str, str] | None = None
         self._states = {
             test: names
             for test in tests
@@ -129,7 +130,7 @@ class Campaign:
         if optional and self.tally.halt is None:
             started = time.monotonic()
             share = self._budget / (1 + bool(self._states))
-            self._isolate(self._longest_unchecked_first(optional), share)
+            self._isolate(sorted(optional, key=self.urgency), share)
             self._budget = max(0.0, self._budget - (time.monotonic() - started))
             if left := sum(
                 not test.evidence.runs(Purpose.ALONE, Purpose.SHORTCUT) for test in optional
@@ -162,17 +163,11 @@ class Campaign:
         deadline = None if seconds is None else time.monotonic() + seconds
         isolation.Isolation(self.context, self.tally, heard).run(tests, width, deadline)
 
-    def _longest_unchecked_first(self, tests: Sequence[Test]) -> list[Test]:
-        if self._checked is None:
-            self._checked = recall.last_checked(Store(self._settings.store))
-        checked, mask = self._checked, self._lab.recorder.mask
-        return sorted(tests, key=lambda test: checked.get(mask.nodeid(test.nodeid), ""))
-
     def _under_states(self) -> None:
         healthy = [t for t in self._states if self.context.finding(t).reason is Reason.PASSED]
         deadline = None
         if self._budget is not None:
-            healthy = self._longest_unchecked_first(healthy)
+            healthy.sort(key=self.urgency)
             deadline = time.monotonic() + self._budget
         wanted = {*self._settings.states}.union(*self._states.values())
         plan = {

@@ -100,9 +100,6 @@ class Commands:
             replace_file(path, text)
         except OSError as error:
             self._lab.recorder.remarks.append(f"Could not write {path}: {error.strerror}")
-        return self.shown_path(path)
-
-    def shown_path(self, path: Path) -> str:
         near = relative(path, self._directory)
         return str(path) if near.startswith(os.pardir) else near
 

@@ -1,28 +1,22 @@
 """Measures again the tests that looked slower or larger, since one sample cannot decide."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from gpu_suite.diagnosis.evidence import Purpose
 from gpu_suite.lab.jobs import Job
 from gpu_suite.lab.suite import Test
 from gpu_suite.session.campaign import Campaign
 
-if TYPE_CHECKING:
-    from gpu_suite.history.frames import Frames
-    from gpu_suite.history.regressions import Baseline
 
-
-def remeasure(campaign: Campaign, baseline: "Baseline", so_far: "Frames") -> None:
+def remeasure(campaign: Campaign, wanted: Collection[str]) -> None:
+    if not wanted:
+        return
     from gpu_suite.history.regressions import REMEASURES
 
-    suspects = baseline.suspected(so_far)
-    if not suspects:
-        return
     lab, trials = campaign.context.lab, campaign.context.trials
     mask = lab.recorder.mask
-    wanted = {*suspects, *baseline.controls(so_far)}
     tests = [test for test in campaign.tests if mask.nodeid(test.nodeid) in wanted]
     # Tests of one file that shared a process in the sequence may share one here: a context for
     # each would cost more than the run.

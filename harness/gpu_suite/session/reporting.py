@@ -73,7 +73,7 @@ class Reporter:
         hook, before, node = item.ihook, session.testsfailed, getattr(test.slot, "node", None)
         hook.pytest_runtest_logstart(nodeid=item.nodeid, location=location)
         for report in reports:
-            _annotate(report, test, finding, entry)
+            _annotate(report, finding, entry)
             if node is not None:
                 vars(report).update(node=node, worker_id=node.gateway.id)
             junit.deliver(item.config, report)
@@ -108,7 +108,7 @@ def _made_up(
     return reports
 
 
-def _annotate(report: pytest.TestReport, test: Test, finding: Finding, entry: Entry) -> None:
+def _annotate(report: pytest.TestReport, finding: Finding, entry: Entry) -> None:
     if report.when == "teardown":  # JUnit takes a case's properties from this one
         report.user_properties.append(("gpu_suite.verdict", entry["verdict"]))
         for name, values in (("culprits", entry["culprits"]), ("states", entry["states"])):
@@ -116,7 +116,7 @@ def _annotate(report: pytest.TestReport, test: Test, finding: Finding, entry: En
                 report.user_properties.append((f"gpu_suite.{name}", "\n".join(values)))
     if not report.failed:
         return
-    reason = test.evidence.quarantine
+    reason = finding.quarantine
     if not finding.is_finding:
         report.outcome, report.longrepr = "passed", None
     elif reason is not None and (finding.excused or report.when == "call"):

@@ -10,9 +10,10 @@ import pytest
 
 from gpu_suite.errors import BadInput
 from gpu_suite.history import recall
-from gpu_suite.history.shards import pick_shard
+from gpu_suite.history.shards import UNITS, pick_shard
 from gpu_suite.history.store import Store
 from gpu_suite.masking import Mask
+from gpu_suite.model.text import inert
 from gpu_suite.orders.reading import KnownIds, near_matches, read_ids
 from gpu_suite.runner import compat
 from gpu_suite.runner.matching import relative
@@ -79,14 +80,29 @@ class Selector:
         self.mask = mask
         self._settings = settings
         self._deselected: list[pytest.Item] = []
+        self._largest: tuple[str, float] | None = None
         self.suite: list[str] = []  # the selected ids, masked, those of other shards included
 
     def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
         self._deselected += items
 
     def pytest_report_collectionfinish(self) -> list[str]:
-        seed = self._settings.seed
-        return [] if seed is None else [f"gpu-suite: --gpu-order random:{seed}"]
+        seed, by = self._settings.seed, self._settings.shard_by
+        lines = [] if seed is None else [f"--gpu-order random:{seed}"]
+        if self._largest is not None:
+            name, share = self._largest
+            lines.append(
+                f"{name} is {share:.0%} of the work, which unbalances the shards. Split that {by}, "
+                f"or give --gpu-shard-by {UNITS[UNITS.index(by) + 1]}."
+            )
+        return [inert(f"gpu-suite: {line}") for line in lines]
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None]:
+        """A shard that is left with nothing has done its part."""
+        if self.suite and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
+            session.exitstatus = pytest.ExitCode.OK
+        return (yield)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(
@@ -101,7 +117,9 @@ class Selector:
             self.suite = [self.mask.nodeid(item.nodeid) for item in chosen]
             if settings.shard is not None:
                 seconds = recall.recorded_seconds(Store(settings.store))
-                own = pick_shard(self.suite, *settings.shard, seconds)
+                own, self._largest = pick_shard(
+                    self.suite, *settings.shard, seconds, settings.shard_by
+                )
                 chosen = [
                     item for item, name in zip(chosen, self.suite, strict=True) if name in own
                 ]

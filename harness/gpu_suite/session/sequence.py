@@ -21,7 +21,7 @@ class Tally:
     endings: list[Ending] = field(default_factory=list)
 
     def add(self, test: Test, execution: Execution) -> None:
-        excused = test.evidence.quarantine is not None and not execution.wide_error
+        excused = test.evidence.excuse_for(execution) is not None and not execution.wide_error
         self.failures += execution.failure is not None and not excused
 
 
@@ -61,8 +61,12 @@ class Sequencer:
                 test.turns += (turn,)
                 tally.add(test, execution)
             self._heard(test)
-            # One worker stops by itself. It cannot know of the others' failures.
-            if stop := len(jobs) > 1 and self._context.policy.failures_left(tally.failures) == 0:
+            # One worker stops by itself. It cannot know of the others' failures, or tell which
+            # errors a known list excuses.
+            blind = len(jobs) > 1 or any(
+                excuse.errors or excuse.cards for excuse in test.evidence.excuses
+            )
+            if stop := blind and self._context.policy.failures_left(tally.failures) == 0:
                 tally.halt = tally.halt or MAXFAIL
             return stop
 

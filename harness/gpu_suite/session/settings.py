@@ -5,17 +5,20 @@ import os
 import random
 import re
 import tempfile
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
 import pytest
 
-from gpu_suite.diagnosis.policy import Leaks, Mode, Policy
+from gpu_suite.diagnosis.policy import GATES, Leaks, Mode, Policy
 from gpu_suite.errors import BadInput
+from gpu_suite.history.shards import UNITS
 from gpu_suite.model.records import FINDINGS
 from gpu_suite.options import flag, is_set
+from gpu_suite.ranks import Rank, rank
 from gpu_suite.runner import compat
 
 
@@ -44,6 +47,8 @@ class Settings:
     json: Path | None
     baseline: str | None
     shard: tuple[int, int] | None
+    shard_by: str
+    rank: Rank | None
     trace: bool
     sanitize: bool
     displaced: bool = False  # the store is a temporary one
@@ -56,7 +61,7 @@ class Settings:
         timeout, bisect_time = read.seconds("gpu_timeout"), read.seconds("gpu_bisect_time")
         fail_on = read.names("gpu_fail_on")
         for name in fail_on or ():
-            read.check("gpu_fail_on", name, (*FINDINGS, "regression", "none"))
+            read.check("gpu_fail_on", name, GATES)
         return cls(
             mode=Mode(read.choice("gpu_mode", tuple(mode.value for mode in Mode))),
             maxfail=_maxfail(config),
@@ -81,6 +86,8 @@ class Settings:
             json=read.path("gpu_json"),
             baseline=read.text("gpu_baseline"),
             shard=read.shard(),
+            shard_by=read.choice("gpu_shard_by", UNITS),
+            rank=rank(),
             trace=is_set(config, "gpu_trace"),
             sanitize=is_set(config, "gpu_sanitize"),
         )
@@ -95,6 +102,14 @@ class Settings:
             search_seconds=self.bisect_time,
             sample_failures=self.sample_failures,
         )
+
+
+@contextmanager
+def as_usage_error() -> Iterator[None]:
+    try:
+        yield
+    except BadInput as error:
+        raise pytest.UsageError(str(error)) from None
 
 
 def _maxfail(config: pytest.Config) -> int:

@@ -5,21 +5,21 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gpu_suite.history.store import nearest_store
 from gpu_suite.model.records import FINDINGS, Entry, NotRun
 from gpu_suite.model.text import count, inert
+from gpu_suite.session.outcomes import Outcome, sparing_verdicts
 from gpu_suite.session.settings import Settings
 from gpu_suite.sizes import format_size
 
-if TYPE_CHECKING:
-    from gpu_suite.session.publishing import Outcome
-
 _MOST_CAUSES = 12
 _MOST_NAMES = 8
+_MOST_STALE = 50
 _MOST_CODE_LINES = 5
 _LONGEST = 300
+_NOVELTY = {True: " (new)", False: " (in the baseline too)", None: ""}
 _ARMS = {
     "victim": {"with": "after it", "without": "alone"},
     "brittle": {"with": "after it", "without": "alone"},
@@ -129,6 +129,7 @@ def finding_lines(entries: Sequence[Entry], fix: str) -> Iterator[Line]:
     entry = entries[0]
     verdict, known = entry["verdict"].upper(), "quarantined" in entry
     title = f"{verdict}  {entry['nodeid']}" + " (quarantined)" * known
+    title += "" if known else _NOVELTY[entry.get("new")]
     yield title, {"bold": True, "yellow" if known else "red": True}
     yield f"  {entry.get('summary', '')}", {}
     yield "", {}
@@ -153,21 +154,35 @@ def finding_lines(entries: Sequence[Entry], fix: str) -> Iterator[Line]:
     yield "", {}
 
 
-def _findings(findings: Sequence[Entry], config: Any) -> Iterator[Line]:
+def all_findings(
+    findings: Sequence[Entry], store: Path, here: Path, remarks: list[str]
+) -> list[Line]:
+    with sparing_verdicts("group the findings", remarks):
+        return list(_grouped(findings, store, here))
+    return list(_bare(findings))
+
+
+def _grouped(findings: Sequence[Entry], store: Path, here: Path) -> Iterator[Line]:
     from gpu_suite_reports.findings import by_cause
 
     rows: list[Any] = list(findings)
     causes: list[Any] = by_cause(rows)
-    fix = ""
-    if any(entry.get("fix") for entry in findings):
-        fix = fix_command(Settings.of(config).store, config.invocation_params.dir)
+    fix = fix_command(store, here) if any(entry.get("fix") for entry in findings) else ""
     for cause in causes[:_MOST_CAUSES]:
         yield from finding_lines(cause.entries, fix)
     if rest := sum(len(cause.entries) for cause in causes[_MOST_CAUSES:]):
         yield f"The report has {count(rest, 'more finding')}.", {}
 
 
-def _regressions(regressions: Sequence[Mapping[str, Any]]) -> Iterator[Line]:
+def _bare(findings: Sequence[Entry]) -> Iterator[Line]:
+    for entry in findings:
+        yield f"{entry['verdict'].upper()}  {entry['nodeid']}", {"bold": True}
+        yield from (
+            (f"  {text}", {}) for text in (entry.get("summary"), entry["reproduce"]) if text
+        )
+
+
+def regression_lines(regressions: Sequence[Mapping[str, Any]]) -> Iterator[Line]:
     from gpu_suite_reports.regressions import describe
 
     for regression in regressions[:_MOST_CAUSES]:
@@ -199,7 +214,7 @@ def commands_stopped(reporter: Any) -> Iterator[None]:
             reporter.write_line(f"::{token}::")
 
 
-def write(reporter: Any, outcome: "Outcome") -> None:
+def write(reporter: Any, outcome: Outcome) -> None:
     findings = [entry for entry in outcome.entries if entry["verdict"] in FINDINGS]
     lines: list[Line] = []
     if findings or outcome.regressions:
@@ -207,8 +222,9 @@ def write(reporter: Any, outcome: "Outcome") -> None:
         parts = [count(len(findings), "finding") + f" ({known:,} quarantined)" * bool(known)]
         parts += [count(len(outcome.regressions), "regression")] * bool(outcome.regressions)
         reporter.write_sep("=", f"gpu-suite: {', '.join(parts)}", bold=True)
-        lines += _findings(findings, reporter.config)
-        lines += _regressions(outcome.regressions) if outcome.regressions else ()
+        places = Settings.of(reporter.config).store, reporter.config.invocation_params.dir
+        lines += all_findings(findings, *places, outcome.remarks)
+        lines += regression_lines(outcome.regressions) if outcome.regressions else ()
         last = f"Report:  {outcome.report}" if outcome.report else ""
     else:
         ran = sum(entry["verdict"] != "not-run" for entry in outcome.entries)
@@ -222,6 +238,15 @@ def write(reporter: Any, outcome: "Outcome") -> None:
         last += f" Report: {outcome.report}" if outcome.report else ""
     lines += [(_brief(remark), {"yellow": True}) for remark in dict.fromkeys(outcome.remarks)]
     lines += not_run_lines(outcome.run["not_run"])
+    stale = [
+        f"{e['what']} can leave the known list: {e['reason']}."
+        for e in outcome.run.get("stale_known", ())
+    ]
+    lines += [(text, {"yellow": True}) for text in stale[:_MOST_STALE]]
+    if more := len(stale[_MOST_STALE:]):
+        lines.append(
+            (f"So can {more:,} more. --gpu-write-known removes them all.", {"yellow": True})
+        )
     if last:
         lines.append((last, {}))
     for text, markup in lines:

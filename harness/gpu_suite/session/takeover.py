@@ -1,10 +1,11 @@
 """The plugin that takes over pytest's test loop under `--gpu-suite`."""
 
 import atexit
+import os
 import sys
 import time
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Generator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -23,21 +24,24 @@ from gpu_suite.lab.slots import Slot
 from gpu_suite.lab.suite import Files, tests_of
 from gpu_suite.masking import Mask
 from gpu_suite.model.executions import MAXFAIL, Halt, WorkerError
-from gpu_suite.orders.reading import KnownIds, read_ids
 from gpu_suite.runner.matching import refs_of
 from gpu_suite.session import cleanup, leaks, summary
 from gpu_suite.session.campaign import Campaign
 from gpu_suite.session.commands import Commands
 from gpu_suite.session.context import Context
 from gpu_suite.session.machines import Machines, origin_of
-from gpu_suite.session.publishing import Outcome, WholeSuite
+from gpu_suite.session.one_rank import OneRank, for_rank
+from gpu_suite.session.outcomes import Outcome
+from gpu_suite.session.publishing import Publisher
+from gpu_suite.session.quarantine import Quarantine
 from gpu_suite.session.reporting import Reporter
 from gpu_suite.session.selection import Selector
-from gpu_suite.session.settings import Settings, with_writable_store
+from gpu_suite.session.settings import Settings, as_usage_error, with_writable_store
 from gpu_suite.session.shelter import sheltered
 from gpu_suite.session.starting import Start
 from gpu_suite.session.states import check_names
 from gpu_suite.session.trials import Trials
+from gpu_suite.session.whole_suite import WholeSuite
 from gpu_suite.watch.ownership import is_module, module_dict
 
 _RUNS_NO_TEST = (
@@ -61,46 +65,57 @@ PLAN = pytest.StashKey[Plan]()
 POLICY = pytest.StashKey[Policy]()  # the options then set its mode, its gate and its limits
 
 
-@contextmanager
-def _as_usage_error() -> Iterator[None]:
-    try:
-        yield
-    except BadInput as error:
-        raise pytest.UsageError(str(error)) from None
-
-
-def install(config: pytest.Config, start: Start) -> None:
-    with _as_usage_error():
-        settings = Settings.of(config)
-        for dest, flag in (("usepdb", "--pdb"), ("trace", "--trace")):
+def install(config: pytest.Config, start: Start | None) -> None:
+    """`start` is None in one of several ranks, which needs no workers."""
+    with as_usage_error():
+        settings, register = Settings.of(config), config.pluginmanager.register
+        for dest, flag in (("usepdb", "--pdb"), ("trace", "--trace")) if start else ():
             if config.getoption(dest, False):
                 raise BadInput(
                     f"{flag} cannot work with --gpu-suite: tests run in worker processes, which "
                     f"have no terminal. Add {flag} to the reproduce command of a finding instead"
                 )
-        config.pluginmanager.register(selector := Selector(settings, Mask(start.environ)))
-        if not any(config.getoption(dest, False) for dest in _RUNS_NO_TEST):
-            config.pluginmanager.register(Takeover(config, settings, selector, start))
+        register(selector := Selector(settings, Mask(start.environ if start else os.environ)))
+        if any(config.getoption(dest, False) for dest in _RUNS_NO_TEST):
+            return
+        settings = with_writable_store(settings, config)
+        if (rank := settings.rank) is not None and start is None:
+            if PLAN in config.stash:
+                raise BadInput(
+                    f"{rank.variable} tells of {rank.of} ranks, which replays would hang"
+                )
+            settings = for_rank(settings, config, rank)
+        register(quarantine := Quarantine(config, settings, selector.mask))
+        if start is None:
+            register(OneRank(config, settings, selector, quarantine))
+        else:
+            register(Takeover(config, replace(settings, rank=None), selector, quarantine, start))
 
 
 class Takeover:
     def __init__(
-        self, config: pytest.Config, settings: Settings, selector: Selector, start: Start
+        self,
+        config: pytest.Config,
+        settings: Settings,
+        selector: Selector,
+        quarantine: Quarantine,
+        start: Start,
     ) -> None:
         self._config = config
-        self._settings = settings = with_writable_store(settings, config)
+        self._settings = settings
+        self._quarantine = quarantine
         self._selector = selector
         self._start = start
         self._files = Files(config)
         self._collected: list[pytest.Item] = []
         self._whole_suite = PLAN not in config.stash
-        self._plan = WholeSuite(config, settings) if self._whole_suite else config.stash[PLAN]
+        self._plan = config.stash.get(PLAN, None) or WholeSuite(
+            config, Publisher(config, settings, quarantine)
+        )
         self._machines: Machines
         self._outcome: Outcome | None = None
         self._decides = False  # the run reached its end, so the exit code is ours to give
         self._released = False
-        if settings.known:
-            read_ids(settings.known)  # so that a bad file costs no collection
         self._dist = config.getoption("dist", "no")
         if self._dist != "no":
             config.option.dist = "no"  # or xdist would take the loop for itself
@@ -118,7 +133,7 @@ class Takeover:
     def pytest_sessionstart(self) -> Generator[None]:
         config, kind = self._config, self._kind_of_machines()
         yield
-        with _as_usage_error(), sheltered(config, self._start.sys_path):
+        with as_usage_error(), sheltered(config, self._start.sys_path):
             self._machines = kind(config, self._settings, origin_of(config, self._start))
         config.add_cleanup(self._machines.close)
         config.stash[gating.CARDS] = max(len(slot.machine.cards) for slot in self._machines.slots)
@@ -157,11 +172,8 @@ class Takeover:
         machines.collected(session.items)
         mask = self._selector.mask
         refs = refs_of([*self._collected, *session.items], str(config.invocation_params.dir))
-        known: list[str] = []
-        if settings.known:
-            ids = KnownIds([item.nodeid for item in session.items], mask.nodeid)
-            known = read_ids(settings.known, ids)
-        tests = tests_of(session.items, refs, set(known))
+        cards = [card.name for slot in machines.slots for card in slot.machine.cards]
+        tests = tests_of(session.items, refs, self._quarantine.excuses(session.items, cards))
         known_states = {}
         marked = any(test.wanted_states | test.spared_states for test in tests)
         if marked or settings.states or not self._whole_suite:
@@ -191,7 +203,7 @@ class Takeover:
         return True
 
     def _conduct(self, session: pytest.Session) -> None:
-        with _as_usage_error():
+        with as_usage_error():
             campaign = self._campaign(session)
         lab, errors = campaign.context.lab, session.testsfailed
         stopped: BaseException | None = None

@@ -55,7 +55,7 @@ class Trials:
             trial,
             official=True,
             watching=trial.watching._replace(trace=self._settings.trace),
-            excused=frozenset(test.ref for test in tests if test.evidence.quarantine is not None),
+            excused=frozenset(test.ref for test in tests if test.evidence.excuses),
         )
 
     def limit_for(self, test: Test) -> float:

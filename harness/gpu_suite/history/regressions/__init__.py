@@ -1,9 +1,9 @@
 """What got worse, or better, since earlier runs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from gpu_suite.errors import BadInput
-from gpu_suite.history.choosing import baseline_runs
+from gpu_suite.history.choosing import baseline_runs, standard_for
 from gpu_suite.history.frames import Frames, StoredRun
 from gpu_suite.history.regressions import kernels, verdicts
 from gpu_suite.history.regressions.entries import Comparison, Shift
@@ -12,7 +12,7 @@ from gpu_suite.history.regressions.memory import Memory
 from gpu_suite.history.regressions.timing import FLOORS, REMEASURES, Timing
 from gpu_suite.history.regressions.window import Window
 from gpu_suite.history.store import Damaged, Store
-from gpu_suite.history.tables import collected_id, read_tables
+from gpu_suite.history.tables import collected_id, read_tables, storable
 from gpu_suite.model.records import Change, Run
 
 __all__ = ["REMEASURES", "Baseline", "Comparison", "Shift"]
@@ -24,6 +24,7 @@ _WANTED = {
     "executions": (
         *_CIRCUMSTANCES,
         "state",
+        "forked",
         *FLOORS,
         *GPU_METRICS,
         "gpu_garbage",
@@ -86,6 +87,8 @@ class Baseline:
         window = Window(stored)
         timing = Timing(window)
         worse, fixes = verdicts.compare_verdicts(stored)
+        if len(standard := self._standard(stored[-1][0])) < len(self._stored):
+            worse = verdicts.compare_verdicts([*standard, stored[-1]])[0]
         measured = [
             *Memory(window).regressions(),
             *timing.regressions(),
@@ -101,6 +104,16 @@ class Baseline:
             environment=_changes(stored[-2][0], stored[-1][0]),
             machine=timing.machine(),
         )
+
+    def novelty(self, run: Run, comparison: Comparison) -> Callable[[str], bool]:
+        """For the id of one of the run's findings, whether the baseline lacks that."""
+        old = verdicts.with_findings(self._standard(run))
+        old -= {each["nodeid"] for each in comparison["regressions"] if each["metric"] == "verdict"}
+        return lambda nodeid: storable(nodeid) not in old
+
+    def _standard(self, run: Run) -> list[StoredRun]:
+        ids = {each["id"] for each in standard_for(run, [other for other, _ in self._stored])}
+        return [stored for stored in self._stored if stored[0]["id"] in ids]
 
     def _beside(self, frames: Frames) -> list[StoredRun]:
         return [*self._stored, frames.stored[-1]]

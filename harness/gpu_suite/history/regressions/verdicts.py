@@ -13,7 +13,7 @@ from gpu_suite.history.regressions.entries import Shift, Since
 from gpu_suite.history.store import is_intact
 from gpu_suite.model.records import FINDINGS, Run
 
-COLUMNS = ("nodeid", "verdict", "states", "quarantined")
+COLUMNS = ("nodeid", "verdict", "states", "quarantined", "error")
 _BY_CHANCE = ("flaky", "unresolved")
 _WORST_FIRST = {verdict: n for n, verdict in enumerate((*FINDINGS, "not-run", "passed", "skipped"))}
 
@@ -24,6 +24,7 @@ class _Seen(NamedTuple):
     states: list[str]  # those that it failed under
     tried: set[str]  # those that it ran under, and "isolated"
     quarantined: bool
+    error: str | None = None  # as JSON
 
 
 def compare_verdicts(stored: Sequence[StoredRun]) -> tuple[list[Shift], list[Shift]]:
@@ -42,6 +43,11 @@ def compare_verdicts(stored: Sequence[StoredRun]) -> tuple[list[Shift], list[Shi
     return regressions + _vanished(stored[:-1], run, tables["tests"]), fixes
 
 
+def with_findings(stored: Sequence[StoredRun]) -> set[str]:
+    rows = pa.concat_tables(tables["tests"].select(COLUMNS) for _, tables in stored)
+    return set(rows.filter(pc.is_in(rows["verdict"], pa.array(FINDINGS)))["nodeid"].to_pylist())
+
+
 def _eventful(stored: Sequence[StoredRun]) -> dict[str, list[_Seen]]:
     """The verdicts, oldest first, of each test that did anything but pass."""
     tables = [tables["tests"].select(COLUMNS) for _, tables in stored]
@@ -54,7 +60,9 @@ def _eventful(stored: Sequence[StoredRun]) -> dict[str, list[_Seen]]:
             if row["verdict"] != "not-run":
                 nodeid, quarantined = row["nodeid"], row["quarantined"] is not None
                 states = re.findall(r'"([^"]*)"', row["states"] or "")
-                seen[nodeid].append(_Seen(run, row["verdict"], states, tried[nodeid], quarantined))
+                seen[nodeid].append(
+                    _Seen(run, row["verdict"], states, tried[nodeid], quarantined, row["error"])
+                )
     return seen
 
 
@@ -84,6 +92,9 @@ def _is_worse(now: _Seen, past: list[_Seen]) -> bool:
         return bool(past) and past[-1].verdict != "skipped"
     if now.verdict not in FINDINGS:
         return False
+    last = next((seen for seen in reversed(past) if seen.verdict in FINDINGS), None)
+    if last is not None and last.quarantined and _sort_of(last.error) != _sort_of(now.error):
+        return True  # it was known for another error
     if now.verdict in _BY_CHANCE and any(seen.verdict in _BY_CHANCE for seen in past):
         return False  # a known flake passes on most nights
     # Passing says nothing in a run that did not try what breaks the test.
@@ -91,6 +102,12 @@ def _is_worse(now: _Seen, past: list[_Seen]) -> bool:
     if able:
         return able[-1].verdict not in FINDINGS
     return not past or now.verdict == "victim"
+
+
+def _sort_of(error: str | None) -> tuple[str, ...]:
+    """Its kind, or the name of an exception."""
+    kind = re.findall(r'"kind":"([^"]*)"', error or "")
+    return (*kind, *re.findall(r'"message":"(\w*)', error or "") * (kind == ["exception"]))
 
 
 def _is_fixed(last: _Seen, now: _Seen) -> bool:

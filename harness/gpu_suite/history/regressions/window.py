@@ -40,7 +40,9 @@ class Executions:
         self._table = table = tables["executions"]
         self._size = len(ids)
         self._ids = ids
-        self._columns: dict[tuple[str, ...], NDArray[Any]] = {}
+        # Older runs do not say, and most of theirs were forks.
+        forked = table["forked"].fill_null(True).to_numpy()
+        self._columns: dict[tuple[str, ...], NDArray[Any]] = {("forked",): forked}
         self.test = pc.index_in(table["nodeid"], ids).fill_null(-1).to_numpy()
         own_card = pc.equal(table["card"], storable(card_of(run))).fill_null(True).to_numpy()
         entries = pc.index_in(tables["tests"]["nodeid"], ids).drop_null().to_numpy()
@@ -51,6 +53,13 @@ class Executions:
         failed = self.where("outcome", "failed") & self.where("phase", "sequence", "isolated")
         spoilt = np.intersect1d(self.test[failed], np.flatnonzero(self._shared))
         self.usable = (self.test >= 0) & own_card & passed & ~np.isin(self.test, spoilt)
+
+    def keep_those_started_as(self, other: "Executions") -> None:
+        """A fork shares its template's pages and warm caches, and a new interpreter does not."""
+        as_there = np.append(other.most("forked", other.where("phase", "isolated")), np.nan)[
+            self.test
+        ]
+        self.usable &= ~self.where("phase", "isolated") | (self.values("forked") != 1 - as_there)
 
     def values(self, column: str) -> NDArray[Any]:
         if (column,) not in self._columns:
@@ -118,6 +127,8 @@ class Window:
         self.nodeids: list[str] = ids.to_pylist()
         self.executions = [Executions(each, ids) for each in stored]
         self.head = self.executions[-1]
+        for each in self.executions[:-1]:
+            each.keep_those_started_as(self.head)
 
     def matrix(self, metric: str, phase: str, source: str | None = None) -> Floats:
         def rows(each: Executions) -> Flags:
