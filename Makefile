@@ -15,13 +15,19 @@ CUDA = $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: *\([0-9
 CUDA13 = cuda13,trace
 EXTRA = $(if $(CUDA),$(if $(filter 12,$(CUDA)),cuda12,$(CUDA13)),nvrtc)
 
-.PHONY: suite test demo gpu-check lint benchmarks given-environment
+.PHONY: suite test test-slow test-oldest demo gpu-check lint benchmarks given-environment
 
 suite: $(RUNTIME)
 	$(PYTHON) -m pytest suites/operators --gpu-suite --gpu-store .gpu-suite $(PYTEST_ARGS)
 
 test: $(TOOLS)
-	$(PYTHON) -m pytest -n auto --dist worksteal $(PYTEST_ARGS)
+	$(PYTHON) -m pytest -n auto --dist worksteal -m "not slow" $(PYTEST_ARGS)
+
+test-slow: $(TOOLS)
+	$(PYTHON) -m pytest -n auto --dist worksteal -m slow $(PYTEST_ARGS)
+
+test-oldest: .venv/oldest/stamp
+	.venv/oldest/bin/python -m pytest -n auto --dist worksteal $(PYTEST_ARGS)
 
 demo: $(RUNTIME)
 	$(PYTHON) suites/faults/demo.py
@@ -53,6 +59,11 @@ benchmarks: $(TOOLS)
 		|| timeout 120 $(PYTHON) -m playwright install chromium \
 		|| echo "No Chromium could be installed: the tests of the pages will be skipped."
 	@touch $@ .venv/runtime.stamp
+
+.venv/oldest/stamp: pyproject.toml .ci/oldest.txt
+	python3 -m venv .venv/oldest
+	.venv/oldest/bin/python -m pip install --quiet --disable-pip-version-check --constraint .ci/oldest.txt --editable ".[$(EXTRA),test]"
+	@touch $@
 
 given-environment:
 	@$(PYTHON) -P -c "import gpu_suite, sys; sys.exit(not gpu_suite.__file__.startswith('$(CURDIR)/'))" 2>/dev/null \

@@ -46,3 +46,27 @@ jobs:
       - name: Check the harness on the card
         if: ${{ !cancelled() }}
         run: env -u GITHUB_ACTIONS -u GITHUB_STEP_SUMMARY make gpu-check PYTHON=.venv/bin/python
+
+  # The check to require. GitHub counts a skipped job as passed, so `suite` would not do.
+  passed:
+    needs: suite
+    if: always()
+    runs-on: ubuntu-latest
+    timeout-minutes: 5
+    permissions:
+      checks: read
+    steps:
+      - name: Pass only if this commit has passed on the GPU
+        env:
+          RESULT: ${{ needs.suite.result }}
+          COMMIT: ${{ github.event.pull_request.head.sha || github.sha }}
+          GH_TOKEN: ${{ github.token }}
+        run: |
+          if [ "$RESULT" = skipped ]; then # as for another label: the last real run stands
+            RESULT=$(gh api "repos/$GITHUB_REPOSITORY/commits/$COMMIT/check-runs?check_name=suite&filter=all" \
+              --jq '[.check_runs[] | select(.conclusion != "skipped")] | max_by(.started_at).conclusion')
+          fi
+          if [ "$RESULT" != success ]; then
+            echo "::error::This commit has not passed on the GPU. A fork's needs the label run-gpu."
+            exit 1
+          fi

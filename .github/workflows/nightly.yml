@@ -16,6 +16,18 @@ concurrency:
   group: nightly
 
 jobs:
+  slow-tests:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    permissions:
+      contents: read
+    steps:
+      - uses: actions/checkout@v6
+        with:
+          persist-credentials: false
+      - name: Run the tests that take too long for every push
+        run: env -u GITHUB_ACTIONS -u GITHUB_STEP_SUMMARY make test-slow
+
   # All shards must see one seed and one history, or their parts would not cover the suite.
   plan:
     runs-on: ubuntu-latest
@@ -99,6 +111,7 @@ jobs:
       contents: read
     outputs:
       built: ${{ steps.pages.outcome == 'success' }}
+      pages: github-pages-${{ github.run_attempt }}
     steps:
       - uses: actions/checkout@v6
         with:
@@ -155,6 +168,7 @@ jobs:
       - id: pages
         uses: actions/upload-pages-artifact@v5
         with:
+          name: github-pages-${{ github.run_attempt }} # two of one name cannot be deployed
           path: site
       - name: Fail if the night has a gap
         if: steps.merge.outputs.status != '0'
@@ -176,3 +190,5 @@ jobs:
     steps:
       - id: deploy
         uses: actions/deploy-pages@v5
+        with:
+          artifact_name: ${{ needs.site.outputs.pages }}

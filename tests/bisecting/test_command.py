@@ -2,6 +2,8 @@
 
 import subprocess
 
+import pytest
+
 from gpu_suite.orders.reading import read_order
 from support.hasty import hasten
 
@@ -36,6 +38,7 @@ def test_the_order_comes_from_a_log_and_only_json_is_printed(suite):
     assert not list(suite.path.glob(".gpu-suite/runs/*"))
 
 
+@pytest.mark.slow
 def test_without_a_file_it_is_the_last_runs_order_else_pytests(suite):
     hasten(suite)
     suite.write(test_a=PAIR)
@@ -71,6 +74,7 @@ def test_our_own_reports_give_the_real_order_and_a_file_left_by_that_run_is_name
     assert "an earlier run" in result.json["summary"]
 
 
+@pytest.mark.slow
 def test_it_goes_on_to_the_states(suite):
     suite.write(
         {"pytest.ini": "[pytest]\ntestpaths = elsewhere", "elsewhere/test_b.py": "def test(): ..."},
@@ -94,6 +98,7 @@ def test_bad_input_names_the_cause(suite):
         assert cause in result.err and "Traceback" not in result.err
 
 
+@pytest.mark.slow
 def test_good_finds_the_commit_that_brought_the_polluter(suite):
     def git(*words):
         identity = ["-c", "user.name=Tests", "-c", "user.email=tests@example.invalid"]

@@ -99,6 +99,7 @@ def test_finds_the_commit_and_leaves_the_checkout_alone(repo):
     assert repo.state() == before
 
 
+@pytest.mark.slow
 def test_commits_that_cannot_answer_are_not_blamed(repo):
     commits = [repo.set_block(text) for text in ("(", "0", "512")]
     found = repo.bisect("good")

@@ -53,6 +53,7 @@ def test_a_certain_failure_costs_a_logarithm():
 
 
 @pytest.mark.parametrize("other", [Attempt(obstacle="broken"), Attempt(Fault(Signature("crash")))])
+@pytest.mark.slow
 def test_commits_that_cannot_answer_stay_candidates(other):
     assert search(lambda n: FAILS if n >= 32 else other if n >= 30 else Attempt()) == [30, 31, 32]
 

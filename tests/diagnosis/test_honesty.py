@@ -81,7 +81,9 @@ def test_garbage_that_breaks_whichever_test_meets_the_collector(suite):
     )
     answer = suite.command("bisect", "test_a.py::test_unlucky", "--json").json
     assert (answer["verdict"], answer["culprits"]) == ("victim", ["test_a.py::test_litters"])
-    assert "garbage collector" in str(answer["notes"]) and suite.shell(answer["reproduce"]).status
+    assert "garbage collector" in str(answer["notes"]) and "UnboundLocalError" not in str(answer)
+    if pytest.version_tuple >= (8, 4):  # older ones do not collect garbage at the end
+        assert suite.shell(answer["reproduce"]).status
 
 
 def test_another_tests_failure_is_in_the_answer(suite):
@@ -91,6 +93,7 @@ def test_another_tests_failure_is_in_the_answer(suite):
     assert "test_a.py::test_other failed in 3 of 3 runs: KeyError: 'odd'" in result.out
 
 
+@pytest.mark.slow
 def test_a_command_that_passed_is_not_printed(suite):
     hasten(suite)
     suite.write(
@@ -119,6 +122,7 @@ def test_only_a_sample_of_tests_with_one_error_is_isolated(suite):
 
 
 @pytest.mark.parametrize("jobs", [1, 4])
+@pytest.mark.slow
 def test_replays_that_disturb_each_other_still_find_the_culprit(suite, jobs):
     hasten(suite)
     suite.write(
@@ -144,6 +148,7 @@ def test_replays_that_disturb_each_other_still_find_the_culprit(suite, jobs):
     assert "probably broken by test_a.py::test_polluter (not confirmed yet)" in result.out
 
 
+@pytest.mark.slow
 def test_tests_that_need_one_set_up_share_its_confirmation(suite):
     needy = "".join(f"def test_{n}(): assert READY, {n}\n" for n in range(3))
     suite.write(test_a=f"READY = []\ndef test_set_up(): READY.append(1)\n{needy}")

@@ -3,6 +3,8 @@
 import signal
 import time
 
+import pytest
+
 from support.hasty import hasten
 
 CERTAIN = {"with": {"failed": 8, "runs": 8}, "without": {"failed": 0, "runs": 8}}
@@ -30,6 +32,7 @@ def blamed(entry):
     return [culprit.rpartition("::")[2] for culprit in entry["culprits"]]
 
 
+@pytest.mark.slow
 def test_fifty_victims_of_a_failing_polluter_share_one_search(suite):
     suite.environ["API_TOKEN"] = "first-s3cr3t-value"
     suite.write(
@@ -196,6 +199,7 @@ def test_brittle_tests_and_the_test_or_the_conftest_that_they_need(suite):
         assert "notes" not in entry and suite.shell(entry["reproduce"]).status in (1, 4)
 
 
+@pytest.mark.slow
 def test_a_hang_is_replayed_with_a_limit_that_follows_its_time(suite):
     hasten(suite)
     suite.write(
@@ -210,6 +214,7 @@ def test_a_hang_is_replayed_with_a_limit_that_follows_its_time(suite):
     assert "--gpu-timeout=" in entry["reproduce"] and "notes" not in entry
 
 
+@pytest.mark.slow
 def test_a_cause_that_works_only_some_of_the_time_and_never_in_a_fork(suite, tmp_path):
     """Forks share their random state, so all of them can be as unlucky as these."""
     hasten(suite)
@@ -232,6 +237,7 @@ def test_a_cause_that_works_only_some_of_the_time_and_never_in_a_fork(suite, tmp
     assert "--gpu-repeat=" in entry["reproduce"] and "notes" not in entry
 
 
+@pytest.mark.slow
 def test_unseeded_numpy_blames_nobody(suite, tmp_path):
     """The draw is real, and its outcome is not left to it: new draws fail every other time."""
     (draws := tmp_path / "draws").touch()
@@ -264,6 +270,7 @@ def test_a_cause_on_the_disk_is_told_truthfully_and_left_there(suite):
     assert (suite.path / "kernel.cache").exists()
 
 
+@pytest.mark.slow
 def test_out_of_time_gives_suspects_and_a_command_that_goes_on(suite):
     hasten(suite)
     suite.write(

@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -186,6 +187,57 @@ def test_the_action_installs_its_own_copy_only_if_there_is_none(runner, installe
     assert [Path(source).resolve() for source in sources] == ([] if installed else [ROOT.resolve()])
 
 
+@pytest.mark.parametrize("has_uv", [True, False])
+def test_the_action_installs_into_an_environment_without_pip(runner, has_uv):
+    runner.env["PATH"] = f"{runner.bin}:/usr/bin:/bin"
+    runner.tool(runner.bin / "python", '[ "$2" = ensurepip ] && touch pip; [ -e pip ]')
+    if has_uv:
+        runner.tool(runner.bin / "uv")
+    assert runner.action("Install the plugin if it is missing").returncode == 0
+    call = f"uv pip install --python {runner.bin}/python" if has_uv else "python -m pip install"
+    assert runner.calls.read_text().splitlines()[-1] == f"{call} {ACTION_FOLDER}/../../.."
+
+
+def test_the_actions_first_run_has_no_store_and_counts_every_finding(runner):
+    inputs = action_inputs(JOBS["gpu/suite"]) | {"fail-on": "regression"}
+    inputs["args"] += " --gpu-baseline main"
+    runner.env["BREAK"] = "1"
+    assert runner.action(**inputs).returncode == 1
+    assert "every finding counts" in runner.summary.read_text()
+
+
+@pytest.mark.parametrize(
+    ("result", "earlier", "status"),
+    [
+        ("success", "", 0),
+        ("failure", "success", 1),
+        ("cancelled", "success", 1),
+        ("skipped", "", 1),
+        ("skipped", "failure", 1),
+        ("skipped", "success", 0),
+    ],
+)
+def test_the_required_check_passes_only_after_a_run_on_the_gpu(runner, result, earlier, status):
+    (step,) = (job := JOBS["gpu/passed"])["steps"]
+    assert job["if"] == "always()"
+    runner.tool(runner.bin / "gh", f"echo {earlier}")
+    values = dict.fromkeys(re.findall(r"{{ (.+?) }}", str(step)), result)
+    assert runner.run(step, values).returncode == status
+
+
+def test_each_attempt_of_a_night_deploys_its_own_pages():
+    site, (deploy,) = JOBS["nightly/site"], JOBS["nightly/publish"]["steps"]
+    name = named(site, "actions/upload-pages-artifact@v5")["with"]["name"]
+    assert "github.run_attempt" in name and site["outputs"]["pages"] == name
+    assert deploy["with"]["artifact_name"] == "${{ needs.site.outputs.pages }}"
+
+
+def test_the_oldest_versions_that_are_tested_are_those_that_are_declared():
+    declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    oldest = (ROOT / ".ci/oldest.txt").read_text().splitlines()[1:]
+    assert oldest == [f"{each.replace('>=', '==')}.*" for each in declared if ">=" in each]
+
+
 def test_a_night_is_sharded_joined_and_published_and_a_lost_shard_is_named(runner):
     shard, site, store = (
         JOBS["nightly/shard"],
@@ -226,6 +278,7 @@ def test_a_night_is_sharded_joined_and_published_and_a_lost_shard_is_named(runne
     ("job", "name", "call"),
     [
         ("ci/check", "Lint and test", "check "),
+        ("ci/oldest", "Test with the oldest versions that we declare", "make test-oldest"),
         ("gpu/suite", "Install", "python -m pip install .[cuda12,dev]"),
         ("gpu/suite", "Check the harness on the card", "make gpu-check PYTHON=.venv/bin/python"),
         ("nightly/shard", "Install", "python -m pip install .[cuda12]"),

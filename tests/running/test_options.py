@@ -222,6 +222,7 @@ def test_known_findings_do_not_fail_the_build_and_new_ones_do(suite):
     assert len((suite.path / "known.txt").read_text().splitlines()) == 3
 
 
+@pytest.mark.slow
 def test_nights_with_a_time_budget_cover_the_suite_in_turn(suite):
     """Alone, the second test of a night never ends, so each night checks exactly one."""
     suite.write(

@@ -1,5 +1,7 @@
 """From a culprit to its line, its state and its patch, through `pytest --gpu-suite`."""
 
+import pytest
+
 from support.guilt import assert_explained, named_line
 
 LIBRARY = """
@@ -56,6 +58,7 @@ def test_a_teardown_that_restores_wrongly_is_named_proved_and_mended(suite):
     assert suite.plain().counts == {"passed": 2}
 
 
+@pytest.mark.slow
 def test_state_in_installed_libraries_and_in_the_process_is_proved(suite):
     pairs = {
         "logger": (
@@ -176,6 +179,7 @@ def test_a_victim_that_reads_what_it_never_wrote_is_at_fault_itself(suite):
     assert "reads before it has written" in entry["why"]["explanation"]
 
 
+@pytest.mark.slow
 def test_running_out_of_time_loses_the_why_and_never_the_culprit(suite):
     suite.write(
         lib=LIBRARY,

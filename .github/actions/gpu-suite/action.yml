@@ -51,9 +51,15 @@ runs:
       env:
         PYTHON: ${{ inputs.python }}
       run: |
-        if ! "$PYTHON" -c 'import gpu_suite' 2>/dev/null; then
-          "$PYTHON" -m pip install "$GITHUB_ACTION_PATH/../../.."
+        if "$PYTHON" -c 'import gpu_suite' 2>/dev/null; then exit; fi
+        source="$GITHUB_ACTION_PATH/../../.."
+        if ! "$PYTHON" -m pip --version >/dev/null 2>&1; then # `uv venv` installs none
+          if command -v uv >/dev/null; then
+            exec uv pip install --python "$(command -v "$PYTHON")" "$source"
+          fi
+          "$PYTHON" -m ensurepip
         fi
+        "$PYTHON" -m pip install "$source"
 
     - name: Run the suite
       id: pytest
