@@ -82,6 +82,7 @@ def test_garbage_that_breaks_whichever_test_meets_the_collector(suite):
     answer = suite.command("bisect", "test_a.py::test_unlucky", "--json").json
     assert (answer["verdict"], answer["culprits"]) == ("victim", ["test_a.py::test_litters"])
     assert "garbage collector" in str(answer["notes"]) and "UnboundLocalError" not in str(answer)
+    assert "gc:enabled" not in str(answer["changed"])
     if pytest.version_tuple >= (8, 4):  # older ones do not collect garbage at the end
         assert suite.shell(answer["reproduce"]).status
 

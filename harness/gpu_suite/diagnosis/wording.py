@@ -245,7 +245,10 @@ def other_failures(finding: Finding, evidence: Evidence) -> list[str]:
         assert failed[0].execution.failure is not None
         message = failed[0].execution.failure.error["message"].strip().partition("\n")[0]
         how = " in another way" * finding.is_finding
-        notes.append(f"It failed{how} in {_where(failed, runs)}: {message}")
+        if failed[0].execution.failure.shared:  # that is for being last, wherever it ran
+            notes.append(f"A wide fixture's teardown failed after it: {message}")
+        else:
+            notes.append(f"It failed{how} in {_where(failed, runs)}: {message}")
     if more := len(kinds) - len(notes):
         notes.append(f"It failed in {count(more, 'further way')}.")
     return notes

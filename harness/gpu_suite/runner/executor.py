@@ -68,10 +68,10 @@ class Executor:
         self._failures_left, self._counted = run.maxfail, self._session.testsfailed
         if STOP_SIGNAL is not None:
             signal.signal(STOP_SIGNAL, self._stop)
+        if run.collect_in is not None:  # first, or the watcher would put it down to a test
+            gc.disable()
         self._instruments.begin(run.watching)
         self._channel.send(messages.Running(self._outputs.sizes()))
-        if run.collect_in is not None:
-            gc.disable()
         try:
             halt = self._work_through(finder, run)
         except pytest.exit.Exception as stop:
