@@ -84,6 +84,7 @@ def repo(tmp_path, monkeypatch):
     return repo
 
 
+@pytest.mark.slow
 def test_finds_the_commit_and_leaves_the_checkout_alone(repo):
     repo.set_block("(")
     repo.set_block("0")

@@ -63,6 +63,7 @@ def test_generated_code_fails_in_the_same_way_in_every_folder(suite):
     assert entry["culprits"] == ["test_a.py::test_polluter"]
 
 
+@pytest.mark.slow
 def test_garbage_that_breaks_whichever_test_meets_the_collector(suite):
     hasten(suite)
     suite.write(

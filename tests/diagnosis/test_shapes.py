@@ -129,6 +129,7 @@ def test_a_matter_of_amount_lists_the_largest_holders_first(suite):
     assert [holder["bytes"] >> 20 for holder in entry["holders"]] == [2600, 1900]
 
 
+@pytest.mark.slow
 def test_importing_a_later_file_or_a_siblings_conftest_is_enough(suite):
     hasten(suite)
     suite.write(
@@ -177,6 +178,7 @@ def test_an_altered_fixture_whose_parameters_make_pytest_regroup_the_ids(suite):
     assert suite.shell(entry["reproduce"]).counts == {"error": 1, "passed": 1}
 
 
+@pytest.mark.slow
 def test_brittle_tests_and_the_test_or_the_conftest_that_they_need(suite):
     hasten(suite)
     suite.write(

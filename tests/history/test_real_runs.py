@@ -5,6 +5,8 @@ import shutil
 import signal
 import time
 
+import pytest
+
 import gpu_suite
 
 OPS = """
@@ -33,6 +35,7 @@ def test_leaks():
 QUICK = "--gpu-mode=sequence"
 
 
+@pytest.mark.slow
 def test_a_slowdown_and_a_leak_fail_the_build_and_one_slow_execution_does_not(suite):
     suite.use_fake_gpu()
     suite.write(test_ops=OPS)

@@ -114,6 +114,7 @@ def test_a_damaged_archive_gives_what_it_has_but_is_never_called_clean(explain):
 
 
 @pytest.mark.parametrize(("name", "cause"), [("absent.log", "No such file"), (".", "directory")])
+@pytest.mark.slow
 def test_an_unreadable_path_is_bad_input(tmp_path, capsys, name, cause):
     assert main(["explain", str(tmp_path / name)]) == 2
     assert cause in capsys.readouterr().err

@@ -1,6 +1,9 @@
 """A failure on a worker is explained by that worker's own order, or by its neighbours."""
 
+import pytest
 
+
+@pytest.mark.slow
 def test_a_victim_is_diagnosed_against_its_own_workers_order(suite, runs):
     suite.use_fake_gpu(FAKE_GPU_CARDS="2")
     polluter = "import os\ndef test_{}(): os.environ['TUNED'] = '1'\n"

@@ -170,6 +170,7 @@ def test_a_healthy_suite(suite, plain, how):
     assert not list(suite.path.glob(".coverage.*"))
 
 
+@pytest.mark.slow
 def test_a_healthy_suite_on_xdist_workers(suite, plain):
     healthy_suite(suite)
     result, seen = outputs(suite, suite.run, "-n2", "--gpu-mode=triage")

@@ -36,6 +36,7 @@ def test_both_are_shown_and_the_finding_stands(visitor, tmp_path, step):
     expect(visitor.open(tmp_path / "index.html").locator("h1")).to_have_text("1 test broke")
 
 
+@pytest.mark.slow
 def test_a_killed_run_shows_the_failure_that_got_no_verdict(tmp_path):
     Store(tmp_path).prepare()
     journal = Store(tmp_path).begin(run := sample.run_record())

@@ -24,6 +24,7 @@ def imports(suite, tmp_path):
     return lambda: len(log.read_text())
 
 
+@pytest.mark.slow
 def test_a_variable_that_a_file_sets_before_its_import_counts(suite, imports):
     hasten(suite)
     suite.write(
@@ -41,6 +42,7 @@ def test_a_variable_that_a_file_sets_before_its_import_counts(suite, imports):
     assert suite.shell(entry["reproduce"]).counts["failed"] == 1
 
 
+@pytest.mark.slow
 def test_a_library_that_a_file_would_not_import_is_not_there(suite, imports):
     hasten(suite)
     suite.write(

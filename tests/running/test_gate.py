@@ -90,6 +90,7 @@ def test_a_known_test_does_not_hide_a_wide_teardown(suite, ending, passes, param
 
 
 @pytest.mark.parametrize("seed", [None, "random", "5"])
+@pytest.mark.slow
 def test_every_process_goes_through_a_set_alike_and_tests_see_no_seed(suite, seed):
     suite.environ |= {"PYTHONHASHSEED": seed} if seed else {}
     suite.write(
@@ -194,6 +195,7 @@ def test_a_random_order_keeps_the_users_of_a_wide_parameter_together(suite):
     assert sorted((suite.path / "loads").read_text().split()) == ["a", "b"]
 
 
+@pytest.mark.slow
 def test_a_secret_in_an_id_is_masked_and_the_id_still_finds_its_test(suite):
     hasten(suite)
     suite.environ["API_TOKEN"] = secret = "tok-4f9a7c21e6b8"

@@ -258,6 +258,7 @@ THREE_FAIL = """
 
 
 @pytest.mark.parametrize("mode", ["both", "isolated"])
+@pytest.mark.slow
 def test_maxfail_stops_the_run_and_lf_takes_it_up(suite, mode):
     suite.write(conftest=LOGGING, test_x=THREE_FAIL)
     result = suite.run(f"--gpu-mode={mode}", "--maxfail=2", "--gpu-bisect-time=0")

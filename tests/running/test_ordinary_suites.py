@@ -280,6 +280,7 @@ def ordinary(tmp_path_factory):
 
 
 @pytest.mark.parametrize("mode", ["both", "triage", "sequence", "isolated"])
+@pytest.mark.slow
 def test_a_healthy_suite_gives_what_plain_pytest_gives(ordinary, mode, tmp_path):
     suite, expected = ordinary
     options = (f"--gpu-mode={mode}", "--gpu-jobs=2", f"--gpu-store={tmp_path}")

@@ -84,6 +84,7 @@ def test_a_long_wait_for_equal_failures_suggests_sampling(suite):
     assert "--gpu-sample-failures" not in suite.run("--gpu-mode=triage").out
 
 
+@pytest.mark.slow
 def test_independent_failures_each_get_their_own_culprit_side_by_side(suite):
     hasten(suite)
     for name in "ab":

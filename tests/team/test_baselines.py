@@ -59,6 +59,7 @@ def test_a_time_budget_goes_to_changed_files_and_then_to_recent_findings(suite):
 
 
 @pytest.mark.parametrize("broken", ["pyarrow", "pandas", "jinja2"])
+@pytest.mark.slow
 def test_a_broken_library_costs_no_verdict(suite, tmp_path, broken):
     suite.write({"known.txt": "test_it.py::test_good"})
     suite.write(test_it="def test_good(): pass\ndef test_bad(): assert False")
@@ -73,6 +74,7 @@ def test_a_broken_library_costs_no_verdict(suite, tmp_path, broken):
     assert len(load(suite.path / ".gpu-suite").tests) == 5
 
 
+@pytest.mark.slow
 def test_shards_keep_files_whole_and_an_empty_one_merges(suite, tmp_path):
     suite.write(
         test_big="class TestPair:\n def test_1(s): pass\n def test_2(s): pass\ndef test(): assert 0"

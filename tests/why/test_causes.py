@@ -113,6 +113,7 @@ def test_unseen_harm_is_found_by_stopping_which_leaves_no_file_behind(suite):
     assert not (suite.path / "scratch.txt").exists()
 
 
+@pytest.mark.slow
 def test_an_import_and_a_cache(suite):
     suite.write(
         lib=LIBRARY,
@@ -211,6 +212,7 @@ def test_a_secret_is_in_neither_the_why_nor_the_patch(suite):
     assert "s3cr3t" not in repr(result.json)
 
 
+@pytest.mark.slow
 def test_bisect_and_twice_explain_too(suite):
     suite.write(
         lib=LIBRARY,
