@@ -250,3 +250,9 @@ def test_a_file_that_fails_halfway_through_its_import_is_an_error(suite, mode):
     suite.write(test_a="def test_first(): pass\nimport absent", test_b="def test(): pass")
     result = suite.run(f"--import-mode={mode}")
     assert (result.status, result.counts) == (2, {"error": 1})
+
+
+@pytest.mark.parametrize("options", [(), ("--gpu-shard=1/1",)])
+def test_a_status_of_5_that_a_test_sets_is_no_empty_shard(suite, options):
+    suite.write(test_a="import pytest\ndef test(): pytest.exit('no device', 5)")
+    assert suite.run("--gpu-mode=sequence", *options).status == 5

@@ -100,7 +100,8 @@ class Selector:
     @pytest.hookimpl(wrapper=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None]:
         """A shard that is left with nothing has done its part."""
-        if self.suite and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
+        empty = self._settings.shard is not None and self.suite and not session.items
+        if empty and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
             session.exitstatus = pytest.ExitCode.OK
         return (yield)
 
