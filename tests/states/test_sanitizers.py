@@ -31,6 +31,7 @@ def read(folder, report):
 @pytest.mark.parametrize("head", REPORTS)
 def test_a_report_gives_its_kernel_and_line(head, tmp_path):
     assert read(tmp_path, f"{head}\n{THREAD}") == (REPORTS[head], "k", "/src/ops.py:13", head)
+    assert sanitizer.read(tmp_path / "log")["source"] == "ops.py:13"
 
 
 def test_a_race_gives_its_first_access(tmp_path):

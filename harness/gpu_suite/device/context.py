@@ -116,7 +116,7 @@ def current_device() -> int | None:
     if cuda is None:
         return None
     status, device = cuda.cuCtxGetDevice()
-    return None if int(status) else int(device)
+    return None if int(status) or _destroyed() else int(device)
 
 
 def active_devices() -> list[int]:
@@ -130,7 +130,7 @@ def active_devices() -> list[int]:
     return [device for device in range(count) if device == current or _has_primary(device)]
 
 
-def destroyed() -> bool:
+def _destroyed() -> bool:
     """Whether this thread's context is. It stays current all the same."""
     with suppress(AttributeError, RuntimeError):  # before CUDA 12
         return int(_driver.cuCtxGetId(_driver.cuCtxGetCurrent()[1])[0]) == _CONTEXT_IS_DESTROYED

@@ -96,6 +96,7 @@ def read(log: Path) -> Error | None:
                 error["detail"] = f"line {line}: {code.strip()[:200]}"
     if "source" in error:
         error["kernel_source"] = error["source"]
+        error["source"] = os.path.basename(error["source"])
     return error
 
 

@@ -43,7 +43,7 @@ def conditions() -> dict[str, str]:
     with attempt("reading GPU settings"):
         if context.cuda_started():
             found["started"] = "CUDA has been started, which a forked process cannot use"
-        if context.active_devices() and not context.destroyed():
+        if context.active_devices():
             found["context"] = ""
             if captures.open_captures():
                 found["capture"] = "a stream capture is open"

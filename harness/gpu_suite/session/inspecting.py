@@ -198,7 +198,7 @@ class Inspector:
         if (found := result.sanitizer_error) is not None:
             error.update({"kernel": found["kernel"] or error["kernel"], "witness": False})
             if "source" in found:
-                error["source"] = error["kernel_source"] = found["source"]
+                error["source"], error["kernel_source"] = found["source"], found["kernel_source"]
             if "detail" in found:
                 error["detail"] = found["detail"]
             test.note(f"compute-sanitizer: {found['message']}")

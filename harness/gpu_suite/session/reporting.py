@@ -40,9 +40,11 @@ class Reporter:
         finding = context.finding(test)
         entry = entry_of(test.nodeid, finding, test.evidence, context.name)
         entry["leaks"] = [change for change, _ in finding.leaks]
-        if entry["error"] is not None and "source" in entry["error"]:
+        if (error := entry["error"]) is not None:
             here = os.path.join(self._session.config.invocation_params.dir, "")
-            entry["error"]["source"] = entry["error"]["source"].removeprefix(here)
+            for field in ("source", "kernel_source"):
+                if isinstance(place := error.get(field), str):
+                    error[field] = place.removeprefix(here)
         if why := entry.get("why"):
             entry["why"] = with_source(why, self._session.config.invocation_params.dir)
         if finding.is_finding:
