@@ -7,6 +7,7 @@ under plain pytest.
 
 import os
 import sys
+from collections.abc import Callable
 from functools import cache
 
 _VARIABLE, _BEFORE = "PYTHONHASHSEED", "GPU_SUITE_HASHSEED_WAS"
@@ -43,11 +44,15 @@ def draw() -> int:
     return 1 + int.from_bytes(os.urandom(3))
 
 
-def start_again_with_seed(wanted: int | None = None) -> None:
-    """Call only where the process is a command of its own, and no user code has run yet."""
+def start_again_with_seed(
+    wanted: int | None = None, before: "Callable[[dict[str, str]], dict[str, str]]" = dict
+) -> None:
+    """Call only where the process is a command of its own, and no user code has run yet.
+
+    `before` is given the new environment, and returns the one to use.
+    """
     able = os.name == "posix" and not sys.flags.ignore_environment and sys.gettrace() is None
     if able and (seed := seed_of_run(wanted)) != take_seed():
         sys.stdout.flush()
-        os.execve(
-            sys.executable, [sys.executable, *sys.orig_argv[1:]], seeding(seed, {**os.environ})
-        )
+        environ = before(seeding(seed, {**os.environ}))
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], environ)

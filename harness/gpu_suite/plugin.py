@@ -33,11 +33,13 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
     options.add_options(parser)
 
 
-def _take_a_hash_seed(wanted: int | None = None) -> None:
+def _take_a_hash_seed(wanted: int | None = None, workers: bool = True) -> None:
     if compat.is_the_command() and ranks.rank() is None:
         from gpu_suite.hashing import start_again_with_seed
+        from gpu_suite.runner import interpreters
 
-        start_again_with_seed(wanted)
+        interpreters.inherit()
+        start_again_with_seed(wanted, interpreters.hand_over if workers else dict)
 
 
 def _given_seed(config: pytest.Config, ini: bool) -> int | None:
@@ -48,11 +50,11 @@ def _given_seed(config: pytest.Config, ini: bool) -> int | None:
         return options.seed_in(compat.native_ini(config, "gpu_seed"))
 
 
-def _seed_this_process(number: int) -> None:
+def _seed_this_process(number: int, workers: bool) -> None:
     from gpu_suite.device import generators
     from gpu_suite.model.seeds import all_from
 
-    _take_a_hash_seed(number)
+    _take_a_hash_seed(number, workers)
     generators.seed(all_from(number))
 
 
@@ -83,7 +85,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) 
             return (yield)
     wanted = _wanted(early_config, early_config.known_args_namespace)
     if not _is_worker(early_config) and (seed := _given_seed(early_config, wanted)) is not None:
-        _seed_this_process(seed)
+        _seed_this_process(seed, wanted)
     if wanted:
         _take_a_hash_seed()
         _start(early_config)

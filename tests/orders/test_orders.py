@@ -13,7 +13,9 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from gpu_suite.errors import BadInput
-from gpu_suite.orders.reading import KnownIds, near_matches, read_ids, read_order, write_ids
+from gpu_suite.orders.ids import KnownIds, near_matches
+from gpu_suite.orders.lists import read_ids, write_ids
+from gpu_suite.orders.reading import read_order
 
 FILES = {
     "pytest.ini": "",

@@ -21,7 +21,7 @@ from gpu_suite.bisecting.worktree import Repository, Worktree, environment
 from gpu_suite.errors import BadInput
 from gpu_suite.masking import Mask
 from gpu_suite.model.seeds import HASH, Seeds, with_seeds
-from gpu_suite.orders.reading import write_ids
+from gpu_suite.orders.lists import write_ids
 from gpu_suite.runner import sightings
 from gpu_suite.runner.guardian import kill_group
 

@@ -29,7 +29,8 @@ from gpu_suite.model.seeds import RANDOMLY, Seeds, all_from
 from gpu_suite.model.steps import tests_in
 from gpu_suite.model.text import count as counted
 from gpu_suite.model.text import percent
-from gpu_suite.orders.reading import KnownIds, first_failure, read_order
+from gpu_suite.orders.ids import KnownIds
+from gpu_suite.orders.reading import first_failure, read_order
 from gpu_suite.runner import compat, muting
 from gpu_suite.session import states
 from gpu_suite.session.campaign import Campaign

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from gpu_suite.orders.reading import KnownIds, read_ids, write_ids
+from gpu_suite.orders.ids import KnownIds
+from gpu_suite.orders.lists import read_ids, write_ids
 
 PARENT = "GPU_SUITE_BISECT_PID"
 

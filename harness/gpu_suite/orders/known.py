@@ -9,7 +9,7 @@ from typing import NamedTuple
 from gpu_suite.errors import BadInput
 from gpu_suite.model.excuses import Excuse
 from gpu_suite.orders.ids import KnownIds
-from gpu_suite.orders.reading import as_line, meant, read_lines
+from gpu_suite.orders.lists import as_line, meant, read_lines
 
 _CONDITION = re.compile(
     r"""(?<![\w-])only[-_](\w+)\s*=\s*("[^"]*"|'[^']*'|[^\s,]*(?:,\s?[^\s,=]+(?![^\s,]))*)""", re.I

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from xml.etree.ElementTree import ParseError
@@ -11,31 +11,16 @@ from gpu_suite.errors import BadInput
 from gpu_suite.model.records import FINDINGS
 from gpu_suite.orders.ids import KnownIds, Listed, near_matches, unmasked
 from gpu_suite.orders.junit import read_junit
+from gpu_suite.orders.lists import ids_in, is_id
 from gpu_suite.orders.logs import failures_in_summary, is_log, read_log
 from gpu_suite.orders.texts import COLOUR, read_text
 from gpu_suite.orders.unittest_logs import is_unittest_log, read_unittest_log
-
-__all__ = [
-    "KnownIds",
-    "Order",
-    "first_failure",
-    "near_matches",
-    "read_ids",
-    "read_order",
-    "write_ids",
-]
 
 _LIST, _JSON, _JUNIT, _LOG = "list of ids", "result JSON", "JUnit XML", "pytest log"
 _UNITTEST = "unittest log"
 _JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*["{\]])')
 _XML_START = re.compile(r"\s*<(\?xml|!--|(\w+:)?testsuite)")
-_COLLECTED = re.compile(r"(\d+(/\d+)?|no) tests? collected\b")  # the end of --collect-only -q
 _OURS = re.compile(r'gpu-suite: sequence|"gpu_suite\.verdict"|"verdict": ?"')
-_COMMENT = re.compile(r"\s+#[^\]]*$")
-_ESCAPED = re.compile(
-    r'\s*json:("(?:[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*")\s*(?:#.*)?'
-)
-_COLOUR_OR_PARAMETERS = re.compile(rf"{COLOUR.pattern}|(\[.*\])")
 
 
 @dataclass(frozen=True)
@@ -45,36 +30,6 @@ class Order:
     source: str
     note: str | None = None  # what the user should know about how the file was read
     ours: bool = False  # from a run with --gpu-suite, which lists tests that it kept out too
-
-
-def read_ids(path: Path, ids: KnownIds | None = None) -> list[str]:
-    """One id a line. Blank lines and ``#`` comments are skipped, and so is a repeated id.
-
-    A line gives the collected ids that it means, or else its own text.
-    """
-    return _lines("\n".join(read_lines(path)), ids or KnownIds([]))
-
-
-def read_lines(path: Path) -> list[str]:
-    if "\0" in (text := read_text(path)):
-        raise BadInput(f"{path} is not a text file: it should hold one test id a line")
-    return text.removesuffix("\n").split("\n") if text else []
-
-
-def write_ids(ids: Iterable[str]) -> bytes:
-    """What ``read_ids`` reads back. An id that a plain line would change becomes ``json:"…"``."""
-    return "".join(f"{as_line(nodeid)}\n" for nodeid in ids).encode()
-
-
-def as_line(nodeid: str, quote: bool = False) -> str:
-    plain = nodeid.isprintable() and _cleaned(nodeid) == nodeid and not _ESCAPED.fullmatch(nodeid)
-    if nodeid and plain and not quote:
-        return nodeid
-    # Not as ASCII, where JSON would join two lone surrogates to look like one character.
-    quoted = json.dumps(nodeid, ensure_ascii=False)
-    return "json:" + "".join(
-        char if char.isprintable() or char > "\uffff" else f"\\u{ord(char):04x}" for char in quoted
-    )
 
 
 def read_order(
@@ -135,7 +90,7 @@ def first_failure(
 
 def _parse(path: Path, text: str, ids: KnownIds) -> tuple[str, list[list[Listed]]]:
     # An id may look like anything, so the lines that are ids say nothing about the format.
-    rest = "\n".join(line for line in text.split("\n") if not _is_id(line, ids))
+    rest = "\n".join(line for line in text.split("\n") if not is_id(line, ids))
     if _XML_START.match(rest):
         try:
             return _JUNIT, [read_junit(text, ids)]
@@ -152,54 +107,7 @@ def _parse(path: Path, text: str, ids: KnownIds) -> tuple[str, list[list[Listed]
         return _UNITTEST, read_unittest_log(plain, ids)[0]
     if is_log(plain):
         return _LOG, read_log("\n".join(map(ids.strip_colour, text.split("\n"))), ids)
-    return _LIST, [[Listed(each) for line in _lines(text, ids) for each in _selected(line, ids)]]
-
-
-def _is_id(line: str, ids: KnownIds) -> bool:
-    return bool(ids.exactly(line) or _ESCAPED.fullmatch(line))
-
-
-def _lines(text: str, ids: KnownIds) -> list[str]:
-    return list(dict.fromkeys(each for line in text.split("\n") for each in meant(line, ids)))
-
-
-def meant(line: str, ids: KnownIds) -> list[str]:
-    if escaped := _ESCAPED.fullmatch(line):
-        nodeid = _unescaped(escaped[1])
-        return ids.exactly(nodeid) or [nodeid]
-    for reading in _readings(line, ids) if ids.all else ():
-        if found := ids.exactly(reading):
-            return found
-    text = _cleaned(line)
-    return ids.exactly(text) or ([text] if text else [])
-
-
-def _unescaped(quoted: str) -> str:
-    """Escape by escape, so that lone surrogates stay apart."""
-    return re.sub(r"\\u....|\\.", lambda match: json.loads(f'"{match[0]}"'), quoted[1:-1])
-
-
-def _readings(line: str, ids: KnownIds) -> Iterator[str]:
-    """What a line may mean, taking away as little as possible first."""
-    yield line
-    for text in dict.fromkeys((line, ids.strip_colour(line))):
-        comments = [match.start() for match in re.finditer(r"(?<!\s)\s+#", text)]
-        for end in (len(text), *reversed(comments)):
-            if text.count("[", end) >= text.count("]", end):  # else the cut is in the parameters
-                yield text[:end].strip()
-                yield _unquoted(text[:end].strip())
-
-
-def _cleaned(line: str) -> str:
-    """A line's id, or "". In parameters, a spelled-out colour code is pytest's own escape."""
-    line = COLOUR.sub(lambda match: "" if match[0][0] == "\x1b" else match[0], line)
-    line = _COLOUR_OR_PARAMETERS.sub(lambda match: match[1] or "", line)
-    line = _unquoted(_COMMENT.sub("", line).strip())
-    return "" if line.startswith("#") or _COLLECTED.match(line) else line
-
-
-def _unquoted(text: str) -> str:
-    return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text
+    return _LIST, [[Listed(each) for line in ids_in(text, ids) for each in _selected(line, ids)]]
 
 
 def _selected(line: str, ids: KnownIds) -> list[str]:

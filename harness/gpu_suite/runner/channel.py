@@ -3,9 +3,7 @@
 Everything used here is bound at import, because tests patch `socket`, `json` and `os` freely.
 """
 
-import _socket
 import os
-import sys
 from _socket import socket as raw_socket
 from marshal import dumps, loads
 from struct import Struct
@@ -18,20 +16,9 @@ _DESCRIPTOR = Struct("i")
 _CHUNK = 1 << 16
 _SIMPLE = (str, int, float, bool, bytes, type(None), type(...))
 
-Connection = raw_socket
-
 
 class Closed(Exception):
     """The other side has gone."""
-
-
-def connected() -> tuple[Connection, Connection]:
-    """A socket pair, even where a conftest has replaced `socket.socket` to forbid the network."""
-    if sys.platform == "win32":
-        import socket
-
-        return socket.socketpair()
-    return _socket.socketpair()
 
 
 def plain(value: Any, within: tuple[int, ...] = ()) -> Any:

@@ -16,8 +16,8 @@ from gpu_suite.hashing import seeding
 from gpu_suite.model.seeds import HASH, RANDOMLY, Seeds, all_from, derived
 from gpu_suite.model.trials import Origin
 from gpu_suite.runner import guardian, keeper, messages
-from gpu_suite.runner.channel import Channel, Closed, Connection, connected
-from gpu_suite.runner.interpreters import Interpreter, take_early
+from gpu_suite.runner.channel import Channel, Closed
+from gpu_suite.runner.interpreters import Connection, Interpreter, connected, take_early
 from gpu_suite.runner.messages import Message
 from gpu_suite.runner.outputs import STACK_SIGNAL, STOP_SIGNAL, STREAMS, Outputs
 
@@ -125,7 +125,7 @@ class Process:
         early = take_early() if stdin and seeded and not environ and not prefix else None
         with open(Outputs(stem).path("err"), "ab") as log:
             variables = seeding(hash_seed, {**origin.environ, **environ})
-            interpreter = early or Interpreter(
+            interpreter = early or Interpreter.start(
                 origin.directory, variables, origin.sys_path, stdin, log, prefix
             )
         process = cls(workspace, stem, interpreter, interpreter.connection)

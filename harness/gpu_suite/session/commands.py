@@ -21,7 +21,7 @@ from gpu_suite.model.failures import Failure
 from gpu_suite.model.findings import Count, Finding, Reason
 from gpu_suite.model.seeds import HASH, NO_SEEDS, Seeds, with_seeds
 from gpu_suite.model.steps import Step, Under, imports_in, state_in, tests_in
-from gpu_suite.orders.reading import write_ids
+from gpu_suite.orders.lists import write_ids
 from gpu_suite.runner import compat
 from gpu_suite.runner.failures import UNCOLLECTED
 from gpu_suite.runner.matching import relative

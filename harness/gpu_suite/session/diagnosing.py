@@ -6,7 +6,8 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 from gpu_suite.device.states.kinds import Aimed
 from gpu_suite.device.states.twice import Twice
@@ -33,10 +34,12 @@ from gpu_suite.session.benches import (
 )
 from gpu_suite.session.commands import Commands
 from gpu_suite.session.context import Context
-from gpu_suite.session.explaining import Explainer
 from gpu_suite.session.inspecting import Inspector
 from gpu_suite.session.luck import Luck
 from gpu_suite.session.states import StateFailure
+
+if TYPE_CHECKING:
+    from gpu_suite.session.explaining import Explainer
 
 _BRIEF_SECONDS = 8  # a longer test is not repeated merely to be surer that it fails
 _STATE_PATIENCE = 6
@@ -52,7 +55,6 @@ class Diagnosis:
         self._context, self._lab, self._policy = context, context.lab, context.policy
         self._commands = commands
         self._inspector = Inspector(context)
-        self._explainer = Explainer(context)
         self.luck = Luck(context, commands, self._inspector)
         self._rng = random.Random()
         self._time_left = context.policy.search_seconds
@@ -60,6 +62,12 @@ class Diagnosis:
         self._few = True
         self._orders: dict[WorkerLog, list[TrialResult]] = {}
         self._causes: list[list[Ref]] = []  # confirmed so far, to try first on other subjects
+
+    @cached_property
+    def _explainer(self) -> "Explainer":
+        from gpu_suite.session.explaining import Explainer  # which a green run need not load
+
+        return Explainer(self._context)
 
     def prepare(self, tests: Sequence[Test]) -> None:
         """While these run alone, spare cores can start the interpreters that a diagnosis needs."""
@@ -83,10 +91,11 @@ class Diagnosis:
         groups: dict[object, list[Subject]] = defaultdict(list)
         for subject in filter(None, map(self._subject, doubtful)):
             groups[_likely_cause(subject) if self._few else None].append(subject)
+        explainer = self._explainer  # made here, and not by several threads at once
         with self._spending():
             several = len(groups) > 1
             self._lab.side_by_side([partial(self._in_turn, g, several) for g in groups.values()])
-            self._explainer.run(self._deadline)  # last, so that it takes no time from a search
+            explainer.run(self._deadline)  # last, so that it takes no time from a search
         self.examine_luck(doubtful)
         for test in doubtful:
             if self._context.finding(test).reason in _FAILED:

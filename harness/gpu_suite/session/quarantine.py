@@ -13,8 +13,8 @@ from gpu_suite.masking import Mask
 from gpu_suite.model.excuses import Excuse
 from gpu_suite.model.records import NotRun
 from gpu_suite.model.text import count
+from gpu_suite.orders.ids import KnownIds
 from gpu_suite.orders.known import Line, excuses_in, new_line, read_known
-from gpu_suite.orders.reading import KnownIds
 from gpu_suite.session.outcomes import Outcome
 from gpu_suite.session.settings import Settings
 

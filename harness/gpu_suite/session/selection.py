@@ -14,7 +14,8 @@ from gpu_suite.history.shards import UNITS, pick_shard
 from gpu_suite.history.store import Store
 from gpu_suite.masking import Mask
 from gpu_suite.model.text import inert
-from gpu_suite.orders.reading import KnownIds, near_matches, read_ids
+from gpu_suite.orders.ids import KnownIds, near_matches
+from gpu_suite.orders.lists import read_ids
 from gpu_suite.runner import compat
 from gpu_suite.runner.matching import relative
 from gpu_suite.session.settings import Settings
