@@ -68,3 +68,4 @@ def test_a_report_goes_to_its_test_once(suite):
     before, reported, after = result.json["tests"]
     assert (before["verdict"], after["verdict"], result.status) == ("passed", "passed", 1)
     assert (reported["states"], reported["error"]["kernel"]) == (["synccheck"], "k")
+    assert reported["summary"].endswith("under synccheck. No replay has told that from chance.")

@@ -201,7 +201,8 @@ def _summary(finding: Finding, evidence: Evidence, name: Names) -> str:
         case Reason.MACHINE if finding.shown is not None:
             return f"Failed during a fault of its card. {finding.shown.card_fault}"
         case Reason.STATE:
-            return f"Passes normally. Fails under {', '.join(finding.states)}."
+            doubt = " No replay has told that from chance." * (not finding.confirmed)
+            return f"Passes normally. Fails under {', '.join(finding.states)}.{doubt}"
         case Reason.NOT_ISOLATED if Circumstance.NOT_SAMPLED in evidence:
             return (
                 "Failed in the suite. Not run alone: --gpu-sample-failures chose other tests "
