@@ -48,30 +48,37 @@ def quickly(status: int) -> NoReturn:
     _exit(status)
 
 
-class ForkExit:
-    """Updated in a template. Taking the whole interpreter apart would copy all its pages, and
-    double the cost of a fork. So a child takes apart the project's modules, and runs all exit
-    handlers."""
+class Exit:
+    """The end of a process in which a crash counts. A template updates it for its children.
+
+    Taking the whole interpreter apart would copy all its pages, and double the cost of a fork. So
+    a child takes apart the project's modules, and runs all exit handlers.
+    """
 
     def __init__(self) -> None:
         self._last = ""  # the latest module that has been looked at
         self._project: list[object] = []
-        self._native = False
+        self._native = self._finalisers = False
 
     def update(self) -> None:
         """Goes through the new modules only: even a look at the others would copy their pages."""
         names = list(takewhile(self._last.__ne__, reversed(sys.modules)))
         later = list(map(sys.modules.get, names))
-        self._project[:0] = filter(_is_project, later)
+        self._project[:0] = own = [*filter(_is_project, later)]
+        self._finalisers = self._finalisers or any(map(_has_finaliser, own))
         self._native = self._native or any(map(_is_native, later))
         # One that is still being imported will move to the end.
         self._last = next(compress(names, map(_is_whole, later)), self._last)
         if self._native:
             _c_exit()
 
-    def __call__(self, status: int) -> NoReturn:
+    def __call__(self, status: int, forked: bool) -> NoReturn:
         atexit._run_exitfuncs()
         self.update()
+        if self._finalisers:
+            _finalise({id(vars(module)) for module in self._project})
+        if not forked:
+            raise SystemExit(status)
         for module in self._project:
             vars(module).clear()
         gc.collect()
@@ -79,6 +86,33 @@ class ForkExit:
         if self._native:
             _c_exit()(status)
         _exit(status)
+
+
+def _has_finaliser(module: object) -> bool:
+    with suppress(Exception), open(vars(module)["__file__"], "rb") as source:
+        return b"__del__" in source.read()
+    return False
+
+
+def _finalise(namespaces: set[int]) -> None:
+    """Plain pytest's last collection calls each `__del__` while its module is whole. A worker's
+    objects are frozen or still held, and would be dropped when the names that they need are gone.
+    """
+    gc.unfreeze()
+    objects = gc.get_objects()
+    gc.freeze()
+    finalisers = {}
+    for kind in {*map(type, objects)}:
+        with suppress(Exception):
+            if id((finaliser := getattr(kind, "__del__")).__globals__) in namespaces:  # noqa: B009
+                finalisers[kind] = finaliser
+    for each in objects:
+        if type(each) in finalisers:
+            with suppress(BaseException):
+                finalisers[type(each)](each)
+    for kind in finalisers:
+        with suppress(Exception):
+            setattr(kind, "__del__", lambda self: None)  # noqa: B010
 
 
 @cache

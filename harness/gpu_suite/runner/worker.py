@@ -50,7 +50,7 @@ class Worker:
         self._in_session = False
         self._owns_session = self._hooks_wait = True
         self._ends_for_real = self._forked = False
-        self._fork_exit = exiting.ForkExit()
+        self._exit = exiting.Exit()
         self._setup: messages.Configure | None = None
         self._options: dict[str, Any] = {}
         self._xml_path: str | None = None
@@ -84,7 +84,7 @@ class Worker:
                     context.preload()
                     if until is messages.Run:
                         self._spare_children()
-                    self._fork_exit.update()
+                    self._exit.update()
                     last_safe = self._checkpoints.last_safe if self._checkpoints else None
                     self._channel.send(messages.Checked(self._objection(), last_safe))
                 case messages.Fork(stem):
@@ -187,9 +187,7 @@ class Worker:
             self._channel.send(messages.Bye(int(status), plain(output)))
         if not self._ends_for_real:
             exiting.quickly(status)
-        if self._forked:
-            self._fork_exit(int(status))
-        raise SystemExit(status)
+        self._exit(int(status), self._forked)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Generator[None]:
