@@ -1,1 +1,1 @@
-"""The only code that talks to CUDA, NVML, CuPy or PyTorch."""
+"""The only code that talks to CUDA, NVML or a GPU library."""

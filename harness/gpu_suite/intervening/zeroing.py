@@ -3,16 +3,17 @@
 import sys
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from functools import wraps
+from functools import reduce, wraps
 from typing import Any
 
 import pytest
 
 from gpu_suite.device.imports import imported
+from gpu_suite.device.libraries import KINDS
 from gpu_suite.intervening.tracing import Sources
 from gpu_suite.model.interventions import Place
 
-_EMPTY = "empty", "empty_like"
+_MAKERS = {"numpy": ("empty", "empty_like")} | {kind.module_name: kind.unfilled for kind in KINDS}
 
 
 def zero_new_arrays(sources: Sources, only: Collection[Place], met: list[Place]) -> None:
@@ -30,13 +31,9 @@ def zero_new_arrays(sources: Sources, only: Collection[Place], met: list[Place])
 
         return fill
 
-    patch, torch = pytest.MonkeyPatch(), imported("torch")
-    for owner, names in (
-        (imported("numpy"), _EMPTY),
-        (imported("cupy"), _EMPTY),
-        (torch, (*_EMPTY, "empty_strided")),
-        (torch and torch.Tensor, ("new_empty",)),
-        (imported("numba.cuda"), ("device_array", "device_array_like")),
-    ):
-        for name in names if owner else ():
+    patch = pytest.MonkeyPatch()
+    for module_name, paths in _MAKERS.items():
+        for path in paths if (module := imported(module_name)) else ():
+            *inside, name = path.split(".")
+            owner = reduce(getattr, inside, module)
             patch.setattr(owner, name, filling(getattr(owner, name)))

@@ -107,6 +107,7 @@ class Library:
     optional_caches: ClassVar[tuple[str, ...]] = ()  # setting one of these turns a cache on
     debug: ClassVar[Mapping[str, str]] = {}  # the variables for a debug build
     unpooled: ClassVar[Mapping[str, str]] = {}  # those that give each array an allocation
+    unfilled: ClassVar[tuple[str, ...]] = ()  # in its module: what makes an array without values
     refusals: ClassVar[tuple[str, ...]] = ()  # in its errors when a state has cost it a feature
     defaults: ClassVar[dict[str, str]] = {}  # of its settings
     restorers: ClassVar[tuple[Handle, ...]] = ()  # for the settings with a fixed name

@@ -51,6 +51,7 @@ class Cupy(Library):
     name, title, module_name = "cupy", "CuPy", "cupy"
     abilities = frozenset(Ability) - {Ability.TUNING}
     caches = ("CUPY_CACHE_DIR",)
+    unfilled = "empty", "empty_like"
     debug: ClassVar = {"CUPY_CUDA_COMPILE_WITH_DEBUG": "1"}
     defaults: ClassVar = {
         "cupy:allocator": "the default pool",

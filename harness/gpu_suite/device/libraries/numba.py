@@ -32,6 +32,7 @@ class Numba(Library):
     abilities = frozenset(Ability) - {Ability.CURRENT_STREAM, Ability.TUNING}
     caches = ("NUMBA_CACHE_DIR",)
     debug: ClassVar = {"NUMBA_CUDA_DEBUGINFO": "1", "NUMBA_OPT": "0"}
+    unfilled = "device_array", "device_array_like"
     refusals = ("NumbaInvalidConfigWarning",)  # a kernel's own options rule out a debug build
     defaults: ClassVar = {"numba:current-device": "0"}
 

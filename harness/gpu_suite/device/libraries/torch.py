@@ -40,6 +40,7 @@ class Torch(Library):
     abilities = frozenset(Ability) - {Ability.LAUNCHES, Ability.DEBUG, Ability.TUNING}
     caches = ("PYTORCH_KERNEL_CACHE_PATH", "TORCHINDUCTOR_CACHE_DIR", "TORCH_EXTENSIONS_DIR")
     unpooled: ClassVar = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
+    unfilled = "empty", "empty_like", "empty_strided", "Tensor.new_empty"
     refusals = ("CUDAPluggableAllocator does not",)
     defaults: ClassVar = {
         "torch:anomaly-detection": "False",
