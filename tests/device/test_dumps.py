@@ -8,11 +8,13 @@ import lzma
 import random
 import sys
 from pathlib import Path
+from textwrap import dedent
 
 import pytest
 
 from gpu_suite.device import dump_reader
 from gpu_suite.device.dump_reader import Dump
+from support.gpu_runs import KERNELS
 
 FOLDER = Path(__file__).with_name("dumps")
 WARP = "block (2, 0, 0), the warp of thread (5, 0, 0)"
@@ -115,6 +117,32 @@ def test_a_hang_says_which_kernel_was_running_or_that_none_was(suite):
         ("timeout", "linger", "still running: linger"),
         ("timeout", None, "no kernel was running"),
     ]
+
+
+def test_a_driver_that_is_stuck_on_its_way_to_a_dump_does_not_hide_the_fault(suite):
+    tests = """
+    def stuck():
+        if "CUDA_COREDUMP_PIPE" in os.environ:
+            os.mkfifo(pipe := path("CUDA_COREDUMP_PIPE"))
+            os.open(pipe, os.O_RDWR)
+            time.sleep(60)
+
+    def test_fault():
+        stuck()
+        launch(wild).get()
+
+    def test_no_fault(): stuck()
+    def test_after(): launch(fine).get()
+    """
+    suite.write(
+        conftest="from gpu_suite.device import dumps; dumps._PATIENCE = 0.2",
+        test_a=KERNELS + dedent(DRIVER + tests),
+    )
+    suite.use_fake_gpu()
+    fault, no_fault, after = suite.run(*OPTIONS, "--gpu-timeout=2").json["tests"]
+    assert fault["error"]["kind"] == "illegal-address" and "without dumps" in str(fault["notes"])
+    assert no_fault["error"]["kind"] == "timeout" and "wrote none" in str(no_fault["notes"])
+    assert after["verdict"] == "passed"
 
 
 def test_dumps_step_aside_for_mps_and_say_so(suite):

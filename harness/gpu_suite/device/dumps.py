@@ -28,6 +28,8 @@ _LEFT_OUT = (
 _SPAWNING = frozenset({"subprocess.Popen", "os.fork", "os.posix_spawn", "os.system", "os.exec"})
 _IDLE = "no kernel was running"
 _PATIENCE = 30  # seconds; the registers of a full card take ten
+# The driver can get stuck on its way to the dump of a fault. Every call to it then hangs.
+UNANSWERED = Clue({}, [], note="The driver was asked for a core dump, and wrote none.")
 
 
 def folder_of(stem: str) -> Path:
@@ -132,6 +134,8 @@ def ask(stem: str) -> Clue | None:
     deadline = time.monotonic() + _PATIENCE
     while not all(map(dump_reader.is_whole, asked)) and time.monotonic() < deadline:
         time.sleep(0.05)
+    if asked and not any(path.exists() for path in asked):
+        return UNANSWERED
     clues = sorted(_clues(asked), key=lambda clue: not clue.error.get("kernel"))
     return clues[0] if clues else Clue({"detail": _IDLE}, [])
 

@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from gpu_suite.device.dumps import UNANSWERED
 from gpu_suite.model.executions import Execution, TrialResult
 from gpu_suite.model.seeds import Seeds
 from gpu_suite.model.steps import Ref
@@ -49,7 +50,10 @@ class Unsettled:
         return settled
 
     def is_fault(self, execution: Execution) -> bool:
-        """Whether it met a fatal error that an earlier test may have caused."""
+        """Whether it met a fatal error that an earlier test may have caused, or that the driver
+        may have kept to itself."""
+        if execution.clue is UNANSWERED:
+            return True
         sticky = execution.failure is not None and execution.failure.error["sticky"]
         watched = self._trial.watching.probes and any(each.ran for each, _ in self._held)
         return sticky and execution.fatal and watched
@@ -65,12 +69,18 @@ class Unsettled:
             spent.executions += whole.executions
             spent.processes += whole.processes
         guilty = next((execution for execution in spent.executions if execution.fatal), None)
+        stuck = witness.clue is UNANSWERED
         if guilty is None or guilty.failure is None or not guilty.failure.error["sticky"]:
             note = (
                 "Launches are asynchronous, and a replay that waited after each test did not show "
                 "the error again. An earlier test may have launched the kernel."
             )
-            return [*held, witness._replace(note=note)], spent
+            return [*held, witness if stuck else witness._replace(note=note)], spent
+        if stuck and guilty.ref == witness.ref:
+            note = (
+                "It hung in the driver, which wrote no core dump. This is a replay without dumps."
+            )
+            return [*held, guilty._replace(note=note, row=witness.row)], spent
         if guilty.ref not in suspects:
             note = f"In a replay that waited after each test, {guilty.ref.name} caused the error."
             return [
