@@ -32,25 +32,32 @@ def available() -> bool:
 
 
 def _fork() -> int:
+    """Beside harmless threads, of which Python would warn."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)
         return os.fork()
 
 
-def fork(exit_handlers: bool) -> int:
-    """Fork a child that differs from its template as little as it can."""
-    for stream in (sys.stdout, sys.stderr):
-        with suppress(Exception):
-            stream.flush()
-    gc.freeze()  # or a child's first collection would copy every page
-    seeded = random.getstate()
-    pid = _fork()
-    if pid == 0:
-        os.setsid()
-        if not exit_handlers:
-            atexit._clear()  # what the template set up is the template's to clean up
-        random.setstate(seeded)  # Python reseeds a child, which would undo a conftest's seed
-    return pid
+class Forker:
+    """Made when a worker becomes a template. Each page that it writes between forks is a fault."""
+
+    def __init__(self) -> None:
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(Exception):
+                stream.flush()
+        self._seeded = random.getstate()
+        self._fork = _fork if len(os.listdir(_TASKS)) > 1 else os.fork
+
+    def fork(self, exit_handlers: bool) -> int:
+        """Fork a child that differs from its template as little as it can."""
+        gc.freeze()  # or a child's first collection would copy every page
+        pid = self._fork()
+        if pid == 0:
+            os.setsid()
+            if not exit_handlers:
+                atexit._clear()  # what the template set up is the template's to clean up
+            random.setstate(self._seeded)  # Python reseeds a child, and undoes a conftest's seed
+        return pid
 
 
 def implements(config: pytest.Config, hooks: Sequence[str], installed: bool = False) -> bool:

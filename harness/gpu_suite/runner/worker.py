@@ -59,6 +59,7 @@ class Worker:
         self._cleanup = ExitStack()
         self._config: pytest.Config
         self._instruments: Instruments
+        self._forker: forking.Forker
         self._experiment: Any = None
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._leave_channel)
@@ -86,7 +87,8 @@ class Worker:
                         self._spare_children()
                     self._exit.update()
                     last_safe = self._checkpoints.last_safe if self._checkpoints else None
-                    self._channel.send(messages.Checked(self._objection(), last_safe))
+                    objection, self._forker = self._objection(), forking.Forker()
+                    self._channel.send(messages.Checked(objection, last_safe))
                 case messages.Fork(stem):
                     self._fork(stem)
                 case messages.Poll(pid):
@@ -138,7 +140,7 @@ class Worker:
         descriptor = self._channel.receive_descriptor()
         own_end = not self._in_session or (self._setup is not None and self._setup.official)
         self._forking = True
-        pid = forking.fork(exit_handlers=own_end)
+        pid = self._forker.fork(exit_handlers=own_end)
         self._forking = False
         if pid:
             os.close(descriptor)
