@@ -97,3 +97,29 @@ def test_independent_failures_each_get_their_own_culprit_side_by_side(suite):
     tests = suite.run("--gpu-mode=triage", "--gpu-jobs=4").tests
     for name in "ab":
         assert tests[f"test_needs_{name}"]["culprits"] == [f"test_{name}.py::test_sets_{name}"]
+
+
+@pytest.mark.parametrize(("options", "workers"), [((), 1), (("--gpu-seed=5",), 2)])
+def test_the_first_worker_starts_before_the_main_process_starts_again(suite, options, workers):
+    suite.write(
+        sitecustomize="""
+        import psutil, sys
+        who = "main" if "--gpu-suite" in sys.orig_argv else "worker"
+        with open("starts", "a") as file: print(who, len(psutil.Process().children()), file=file)
+        """,
+        conftest="""
+        import os, psutil
+        def pytest_sessionfinish():
+            with open("hashes", "a") as file: print(hash("a"), file=file)
+            assert not [name for name in os.environ if name.startswith("GPU_SUITE_")]
+            assert "zombie" not in [child.status() for child in psutil.Process().children()]
+        """,
+        test_a="def test_it(): pass",
+    )
+    suite.environ["PYTHONPATH"] = "."
+    assert suite.run("--gpu-mode=sequence", *options).status == 0
+    starts = [line.split() for line in (suite.path / "starts").read_text().splitlines()]
+    assert [children for who, children in starts if who == "main"] == ["0", *"1" * workers]
+    assert sum(who == "worker" for who, _ in starts) <= workers  # none is started anew in vain
+    in_worker, in_main = (suite.path / "hashes").read_text().split()
+    assert in_worker == in_main

@@ -45,6 +45,8 @@ class Forker:
         for stream in (sys.stdout, sys.stderr):
             with suppress(Exception):
                 stream.flush()
+        gc.freeze()
+        gc.collect()  # empties the free lists, whose blocks lie in as many pages
         self._seeded = random.getstate()
         self._fork = _fork if len(os.listdir(_TASKS)) > 1 else os.fork
 
