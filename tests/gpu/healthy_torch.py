@@ -1,5 +1,7 @@
 """Correct PyTorch tests that no state may fail."""
 
+import threading
+
 import pytest
 import torch
 
@@ -24,6 +26,31 @@ def test_own_stream_and_graph():
         z = torch.empty_like(y).copy_(y + y)
     graph.replay()
     assert z.tolist() == [4] * 8
+
+
+def test_waiting_for_the_default_stream_is_waiting_for_the_work():
+    x, host = torch.arange(3, device="cuda"), torch.zeros(3, dtype=int, pin_memory=True)
+    host.copy_(x + x, non_blocking=True)
+    torch.cuda.default_stream().synchronize()
+    assert host.tolist() == [0, 2, 4]
+
+
+def test_own_stream_that_is_ordered_with_the_default_one():
+    x, stream = torch.ones(8, device="cuda") + 1, torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.default_stream())
+    with torch.cuda.stream(stream):
+        torch.cuda._sleep(20_000_000)
+        y = x + x
+    torch.cuda.default_stream().wait_stream(stream)
+    assert y.tolist() == [4] * 8
+
+
+def test_a_thread_that_starts_inside_a_block_of_another_stream():
+    x = torch.ones(8, device="cuda")
+    with torch.cuda.stream(torch.cuda.Stream()):
+        (thread := threading.Thread(target=int)).start()
+        thread.join()
+    assert torch.cuda.current_stream() == torch.cuda.default_stream() and x.all()
 
 
 def test_empty_tensors_of_every_kind():

@@ -83,6 +83,32 @@ def test_only_a_configuration_that_applies_can_fail_a_test(swept):
     assert len(reasons) == 2 and "no kernel with several configurations" in reasons[0]
 
 
+def test_what_was_tuned_before_a_test_stays_tuned(swept):
+    done = swept(
+        """
+        early = tuned(8, 16, reset_to_zero=["out"])(add.fn)
+        early[(1,)](torch.zeros(8))
+
+        @pytest.fixture(scope="module")
+        def warm(): add[(1,)](torch.zeros(8))
+
+        def test_only_its_fixture_launches(warm): pass
+
+        @pytest.mark.parametrize("kernel", [add, early], ids=["fixture", "import"])
+        def test_accumulates(warm, kernel):
+            kernel[(1,)](out := torch.full((8,), 5.0))
+            assert out.sum() == 48
+
+        def test_tunes_once():
+            for _ in range(2): fill[(1,)](torch.zeros(8))
+            assert len(fill.cache) == 1
+        """,
+        *AS_THEY_COME,
+    )
+    assert done.findings == {}
+    assert [name for name in done.not_run if "every-config" in name] == ["every-config for 1 test"]
+
+
 @pytest.mark.slow
 def test_the_guilty_one_of_two_kernels_is_named(swept):
     done = swept(

@@ -32,6 +32,27 @@ def test_a_mode_of_the_tests_own_is_still_seen():
         assert torch.overrides.has_torch_function((torch.ones(1),))
 
 
+def test_a_wide_fixtures_mode_outlasts_a_test_and_ends_with_the_fixture():
+    fixture = torch.device("meta")
+    with listening([]):
+        fixture.__enter__()
+    with listening(heard := []):
+        assert torch.ones(1).is_meta and "ones" in heard
+        fixture.__exit__(None, None, None)
+        assert torch.ones(1).is_cpu
+    assert not torch.overrides._get_current_function_mode_stack()
+
+
+def test_a_default_device_is_set_in_one_test_and_unset_in_another():
+    with listening([]):
+        torch.set_default_device("meta")
+    with listening([]):
+        assert torch.ones(1).is_meta
+        torch.set_default_device(None)
+        assert torch.ones(1).is_cpu
+    assert not torch.overrides._get_current_function_mode_stack()
+
+
 def test_scripting_and_compiling_the_transformer_work():
     model, x = encoder().layers[0], torch.randn(1, 3, 8)
     with listening([]):

@@ -91,6 +91,45 @@ def test_a_state_that_cannot_apply_is_not_run_and_says_why(run):
     assert "Not run: other-device" in done.output and done.executions("state").empty
 
 
+def test_what_a_state_did_not_reach_is_said_without_probes_too(run):
+    source = "def test_array(): launch(fine)\ndef test_none(): pass"
+    done = run(source, *AS_THEY_COME, "--gpu-states=dirty-memory", "--gpu-probes=off")
+    assert list(done.not_run) == ["dirty-memory for 1 test"]
+
+
+def test_debug_build_is_set_before_a_plugin_imports_anything(run, tmp_path):
+    (tmp_path / "early.py").write_text("import os; SEEN = os.environ.get('TRITON_DEBUG')")
+    source = """
+        import early, os
+        def test_it(): launch(fine); assert early.SEEN == os.environ.get("TRITON_DEBUG")
+    """
+    done = run(source, *AS_THEY_COME, "--gpu-states=debug-build", "-p", "early")
+    assert (done.status, done.not_run) == (0, {})
+
+
+def test_low_memory_gives_way_to_a_process_that_comes_later(run, tmp_path):
+    (tmp_path / "conftest.py").write_text(
+        "import fake_card, os\nfake_card.tenants = lambda: [4194301] * os.path.exists('came')"
+    )
+    done = run(
+        """
+        def test_local(): launch(kernel("k", "// stack: 32768"))
+
+        def test_first():
+            launch(fine)
+            from cuda.bindings import driver
+            if driver.cuMemGetInfo()[1] < 20 << 30: open("came", "w").close()
+
+        def test_second(): launch(fine)
+        """,
+        "--gpu-mode=triage",
+        "--gpu-states=low-memory",
+    )
+    assert "has come to the card" in done.not_run["low-memory for 1 test"]
+    assert done.findings == {"test_local": "unresolved"}
+    assert "would starve other processes" in str(done["test_local"]["notes"])
+
+
 def test_states_that_an_interrupt_cut_short_are_not_taken_as_passed(run):
     done = run(
         """

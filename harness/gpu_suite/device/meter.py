@@ -38,9 +38,7 @@ class Meter:
             self._devices = context.active_devices()
             if collect and self._devices and not captures.open_captures():
                 gc.collect()
-            for name, library in list(self._libraries.items()):
-                with attempt(f"measuring the memory pool of {name}"):
-                    library.restart()
+            self.restart_libraries()
             if self._devices:
                 usage = self._usage()
                 self._used_before = usage.used if usage else 0
@@ -49,6 +47,12 @@ class Meter:
                 if usage is None and self._process_before is not None:
                     readings.append(self._footprint.measure)
                 self._sampler = Sampler(readings)
+
+    def restart_libraries(self) -> None:
+        """All of `start` that `users` needs."""
+        for name, library in list(self._libraries.items()):
+            with attempt(f"measuring the memory pool of {name}"):
+                library.restart()
 
     def settle(self) -> int | None:
         """Wait for the device, and return the code of a fatal error if there is one."""

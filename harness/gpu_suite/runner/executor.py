@@ -293,9 +293,14 @@ class Executor:
         self, fixturedef: pytest.FixtureDef[Any]
     ) -> Generator[None, object, object]:
         __tracebackhide__ = True
-        value = yield
-        watcher = self._instruments.watcher
-        if watcher is not None and fixturedef.scope != "function":
+        if fixturedef.scope == "function":
+            return (yield)
+        before = self._instruments.in_wide_fixture(True)
+        try:
+            value = yield
+        finally:
+            self._instruments.in_wide_fixture(before)
+        if (watcher := self._instruments.watcher) is not None:
             watcher.watch_fixture(fixturedef.argname, value)
             fixturedef.addfinalizer(lambda: watcher.forget_fixture(fixturedef.argname))
         return value

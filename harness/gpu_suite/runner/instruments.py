@@ -18,7 +18,7 @@ from gpu_suite.device.meter import Meter
 from gpu_suite.device.observing import before_call
 from gpu_suite.device.states import built_in
 from gpu_suite.device.states.base import Complaint, Setting, State, StateUnavailable
-from gpu_suite.device.states.kinds import Aimed, BuiltIn
+from gpu_suite.device.states.kinds import BuiltIn
 from gpu_suite.gating import BENCHMARK, known_states, limit_of
 from gpu_suite.model.clues import Clue
 from gpu_suite.model.records import Change, ExecutionRow
@@ -78,7 +78,7 @@ class Instruments:
             self._setting = replace(setting, scratch=Path(setting.scratch))
             if setup.state.built_in:
                 state = built_in()[setup.state.name]()
-                if isinstance(state, Aimed) and setup.state.only is not None:
+                if isinstance(state, BuiltIn) and setup.state.only is not None:
                     state.only = frozenset(setup.state.only)
                 self._enter(state)
 
@@ -90,6 +90,13 @@ class Instruments:
     @property
     def repeats(self) -> bool:
         return isinstance(self._state, BuiltIn) and self._state.repeats
+
+    def in_wide_fixture(self, inside: bool) -> bool:
+        """Tell the state. Returns what it was told before."""
+        if not isinstance(state := self._state, BuiltIn):
+            return False
+        before, state.in_wide_fixture = state.in_wide_fixture, inside
+        return before
 
     def another(self, failed: bool) -> bool:
         """After a run of the test under a state that repeats."""
@@ -202,6 +209,8 @@ class Instruments:
                     self.unavailable = _excuse(error)
             if metered:
                 meter.start(collect=limit is not None)
+            elif self._state is not None:
+                meter.restart_libraries()
             if self.dumper is not None:
                 self.dumper.arm()
             self._host.start()
@@ -222,7 +231,7 @@ class Instruments:
             if metered:
                 row.update(meter.stop(collect=tidy or limit is not None))
             failed = failed or fatal is not None or self._complaint is not None
-            untouched, clue = self._remarks(metered, failed)
+            untouched, clue = self._remarks(failed)
             try:
                 stack.close()
             except Exception as error:
@@ -253,12 +262,12 @@ class Instruments:
             fatal is not None or (isinstance(self._state, BuiltIn) and self._state.spent),
         )
 
-    def _remarks(self, metered: bool, failed: bool) -> tuple[str | None, Clue | None]:
+    def _remarks(self, failed: bool) -> tuple[str | None, Clue | None]:
         """Why the state did not act on the test, and what is known of its failure."""
         state, untouched, clue = self._state, None, None
         if isinstance(state, BuiltIn):
             with problems.attempt("telling what a state did to a test"):
-                untouched = state.untouched(self._meter.users() if metered else None, failed)
+                untouched = state.untouched(self._meter.users(), failed)
                 clue = state.clue() if failed else None
         if self.dumper is not None:
             with problems.attempt("--gpu-dumps"):

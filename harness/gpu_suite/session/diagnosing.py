@@ -314,6 +314,9 @@ class Diagnosis:
         self._deadline = time.monotonic() + self._time_left
         few = len(failures) <= self._policy.few
         for found in failures:
+            if obstacle := found.obstacle():
+                found.test.note(f"It was not replayed under the state, which {obstacle}.")
+                continue
             bench = StateBench(self._context, self._commands, found, self._deadline)
             case = Case(
                 costs=[0],

@@ -26,8 +26,8 @@ from gpu_suite.session.aiming import confined
 from gpu_suite.session.context import Context
 
 _WITHOUT_BAD_LUCK = (
-    "it also fails with the state's bad luck left out, so it needs the library's own allocator, "
-    "or does not bear a second run"
+    "it also fails with the state's bad luck left out, so it needs the library's own allocator "
+    "or dispatch, or does not bear a second run"
 )
 
 
@@ -38,6 +38,13 @@ class StateFailure(NamedTuple):
     applied: Applied
     slot: Slot
     execution: Execution
+
+    def obstacle(self) -> str | None:
+        """To a replay: somebody may have come to the card since."""
+        state = self.applied.state
+        if not state.exclusive:
+            return None
+        return state.unavailable(replace(self.applied.setting, tenants=_tenants(self.slot, state)))
 
 
 def check_names(names: Iterable[str], known: dict[str, State], where: str) -> None:
@@ -145,7 +152,7 @@ def _places(lab: Lab, state: State, tests: list[Test]) -> list[tuple[Slot, Setti
 
 def _not_its_doing(
     lab: Lab,
-    state: Aimed,
+    state: BuiltIn,
     failures: Sequence[StateFailure],
     job_of: Callable[[list[Test], Slot, Setting], Job],
 ) -> set[Test]:
@@ -221,7 +228,10 @@ def _run_state(
         unheard = "under it, " + str(error).strip().partition("\n")[0]
     if doubtful:
         lab.run(doubtful, 1, each)
-    if isinstance(state, Aimed) and (spared := _not_its_doing(lab, state, failures, job_of)):
+    spared: set[Test] = set()
+    if isinstance(state, BuiltIn) and state.intrusive:
+        spared = _not_its_doing(lab, state, failures, job_of)
+    if spared:
         refused[_WITHOUT_BAD_LUCK] += len(spared)
         failures = [found for found in failures if found.test not in spared]
     if heard < len(tests):

@@ -57,6 +57,7 @@ class Listener:
     """Hears what a library does on the test's thread."""
 
     thorough = False  # it wants every operation, also where that takes an intrusive means
+    hears_streams = False  # it wants the test's waits and choices of a stream, likewise
 
     def working(self, stream: int) -> None:
         """Work is about to be queued."""
@@ -175,8 +176,10 @@ class Library:
         """If there is such a device. Returns how many there are."""
         raise NotImplementedError
 
-    def tune_with(self, choose: Chooser, met: set[object]) -> AbstractContextManager[object]:
-        """A call counts as a kernel's first for its arguments until it is in `met`."""
+    def tune_with(
+        self, choose: Chooser, undo: list[Callable[[], object]]
+    ) -> AbstractContextManager[object]:
+        """It remembers a choice as it would its own. What makes it forget is added to `undo`."""
         raise NotImplementedError
 
     def idle_memory(self) -> Iterator[tuple[int, int]]:

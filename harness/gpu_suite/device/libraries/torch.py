@@ -1,13 +1,13 @@
 """PyTorch, and with it whatever allocates through it: Triton and C++ extensions."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from gpu_suite.device import captures, context
 from gpu_suite.device.imports import when_imported
-from gpu_suite.device.libraries import torch_calls, torch_memory
+from gpu_suite.device.libraries import torch_calls, torch_memory, torch_streams
 from gpu_suite.device.libraries.base import (
     USUAL_STREAM,
     Ability,
@@ -181,22 +181,18 @@ class Torch(Library):
     def current_stream(self) -> int:
         return int(self._cuda.current_stream().cuda_stream) if self._cuda.is_initialized() else 0
 
+    def detour(self, stream: int) -> AbstractContextManager[Callable[[], None]]:
+        return torch_streams.detour(self._cuda, stream)
+
     @contextmanager
-    def detour(self, stream: int) -> Iterator[Callable[[], None]]:
-        cuda = self._cuda
-
-        def leave() -> None:
-            if self.current_stream() == stream:
-                cuda.set_stream(cuda.default_stream())
-
-        with cuda.stream(cuda.ExternalStream(stream)):
-            yield leave
-
-    def listen(self, listener: Listener) -> AbstractContextManager[object]:
-        if not listener.thorough:
-            return nullcontext()
-        self._calls = self._calls or torch_calls.Calls(self.module)
-        return self._calls.heard_by(partial(self._called, listener))
+    def listen(self, listener: Listener) -> Iterator[None]:
+        with ExitStack() as stack:
+            if listener.thorough:
+                self._calls = self._calls or torch_calls.Calls(self.module)
+                stack.enter_context(self._calls.heard_by(partial(self._called, listener)))
+            if listener.hears_streams and not self.lacks(Ability.WORK):
+                stack.enter_context(torch_streams.heard_by(self.module, listener))
+            yield
 
     def _called(self, listener: Listener, function: Any, args: Any, kwargs: Any) -> None:
         if not self._cuda.is_initialized():

@@ -31,12 +31,36 @@ class Calls:
     @contextmanager
     def heard_by(self, hear: Hearer) -> Iterator[None]:
         torch, self._hear = self._torch, hear
-        with intercepted(torch.overrides, "has_torch_function", self._unseen), self._mode:
+        with intercepted(torch.overrides, "has_torch_function", self._unseen), self._beneath():
             builtins = torch.jit._builtins  # TorchScript knows the function by its identity
             builtins._register_builtin(
                 torch.overrides.has_torch_function, "aten::has_torch_function"
             )
             yield
+
+    @contextmanager
+    def _beneath(self) -> Iterator[None]:
+        """Under the suite's own modes, which a wide fixture pushes in one test and pops in another.
+
+        From PyTorch 2.5 on, the mode of `set_default_device` insists on being the lowest.
+        """
+        stack = self._torch.overrides._get_current_function_mode_stack
+        default = getattr(self._torch._GLOBAL_DEVICE_CONTEXT, "device_context", None)
+        insists = default is not None and self._torch.__version__ >= "2.5"
+        modes = stack()
+        modes.insert(insists and modes[:1] == [default], self._mode)
+        self._restack(modes)
+        try:
+            yield
+        finally:
+            self._restack([mode for mode in stack() if mode is not self._mode])
+
+    def _restack(self, modes: list[Any]) -> None:
+        overrides = self._torch.overrides
+        for _ in overrides._get_current_function_mode_stack():
+            overrides._pop_mode()
+        for mode in modes:
+            overrides._push_mode(mode)
 
     def _unseen(self, original: Callable[[Any], bool], tensors: Any) -> bool:
         """The transformer's layers ask this, and leave their fast path under any mode."""

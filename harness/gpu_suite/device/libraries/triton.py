@@ -77,13 +77,15 @@ class Triton(Library):
 
         backend.CudaLauncher.__call__ = call
 
-    def tune_with(self, choose: Chooser, met: set[object]) -> AbstractContextManager[object]:
-        return intercepted(self._autotuner, "run", functools.partial(self._run, choose, met))
+    def tune_with(
+        self, choose: Chooser, undo: list[Callable[[], object]]
+    ) -> AbstractContextManager[object]:
+        return intercepted(self._autotuner, "run", functools.partial(self._run, choose, undo))
 
     def _run(
         self,
         choose: Chooser,
-        met: set[object],
+        undo: list[Callable[[], object]],
         original: Callable[..., Any],
         tuner: Any,
         /,
@@ -98,9 +100,11 @@ class Triton(Library):
         tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
         named = tuner.nargs | kwargs
         configs = tuner.prune_configs(kwargs)
-        for number in choose(tuner.base_fn.__name__, list(map(_in_words, configs))):
-            if (key := _key(tuner, named)) not in met:  # as Triton does, on a key's first call
-                met.add(key)
+        words = list(map(_in_words, configs))
+        for number in choose(tuner.base_fn.__name__, words) if configs[1:] else ():
+            if (key := _key(tuner, named)) not in tuner.cache:  # as Triton does when it has tuned
+                tuner.cache[key] = configs[number]
+                undo.append(functools.partial(tuner.cache.pop, key, None))
                 tuner.pre_hook(named | configs[number].all_kwargs(), reset_only=True)
             tuner.configs = [configs[number]]
             try:
@@ -114,8 +118,10 @@ class Triton(Library):
 
 
 def _key(tuner: Any, named: dict[str, Any]) -> tuple[object, ...]:
-    types = (str(value.dtype) for value in named.values() if hasattr(value, "dtype"))
-    return id(tuner), *(named[name] for name in tuner.keys if name in named), *types
+    """That of the autotuner's cache."""
+    given = {name: value for name, value in named.items() if name in tuner.arg_names}
+    types = (str(value.dtype) for value in given.values() if hasattr(value, "dtype"))
+    return *(given[name] for name in tuner.keys if name in given), *types
 
 
 def _in_words(config: Any) -> str:

@@ -6,27 +6,32 @@ the detour ends for the rest of that test.
 """
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from gpu_suite.device import captures, driver
+from gpu_suite.device import captures, driver, libraries
 from gpu_suite.device.libraries.base import Ability, Library, Listener
 from gpu_suite.device.observing import intercepted
+from gpu_suite.device.problems import attempt
 from gpu_suite.device.states.kinds import LibraryState
 
 NON_BLOCKING = 1
 SHARED_STREAMS = (0, 1)  # the default ones that every thread has in common
+_CHOSEN = "it stepped aside, since the suite had chosen a stream"
+_TOO_EARLY = "it stepped aside before the first array, for a thread or a blocking stream"
 
 
 class Detour(LibraryState, Listener):
     needs: tuple[Ability, ...] = (Ability.CURRENT_STREAM,)
+    intrusive = hears_streams = True
 
     def __init__(self) -> None:
         super().__init__()
         self.stream: int | None = None  # while the detour is in force
         self.thread = 0
         self._streams: dict[int, int] = {}  # by context; the libraries share each
+        self._in_vain: str | None = None  # why the test's work has not met the detour
         self._ways_back: list[Callable[[], None]] = []
 
     def create_stream(self) -> int:
@@ -41,7 +46,7 @@ class Detour(LibraryState, Listener):
 
     @contextmanager
     def around(self) -> Iterator[None]:
-        self.thread = threading.get_ident()
+        self.thread, self._in_vain = threading.get_ident(), _CHOSEN
         try:
             with intercepted(threading.Thread, "start", self._start_thread):
                 yield
@@ -52,7 +57,7 @@ class Detour(LibraryState, Listener):
     @contextmanager
     def within(self, library: Library) -> Iterator[None]:
         with ExitStack() as stack:
-            chooses = not library.lacks(Ability.CURRENT_STREAM)
+            chooses = self.only is None and not library.lacks(Ability.CURRENT_STREAM)
             if chooses and library.current_stream() in SHARED_STREAMS:  # else the suite has chosen
                 self._ways_back.append(stack.enter_context(library.detour(self._begin())))
             stack.enter_context(library.listen(self))
@@ -64,8 +69,13 @@ class Detour(LibraryState, Listener):
             self._streams[context] = self.create_stream()
         if self.stream is None:
             captures.wait_for_device()  # module-level code used the default stream
-        self.stream = self._streams[context]
+        self.stream, self._in_vain = self._streams[context], None
         return self.stream
+
+    def untouched(self, users: Sequence[Library], failed: bool) -> str | None:
+        if failed or self.only is not None:
+            return None
+        return super().untouched(users, failed) or self._in_vain
 
     def selecting(self, stream: int) -> None:
         if self.stream and self.is_exit(stream):
@@ -98,3 +108,6 @@ class Detour(LibraryState, Listener):
             self.stream = None
             while self._ways_back:
                 self._ways_back.pop()()
+            with attempt("telling what a state did to a test"):
+                if not any(library.used() for library in libraries.loaded()):
+                    self._in_vain = _TOO_EARLY

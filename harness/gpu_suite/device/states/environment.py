@@ -23,6 +23,7 @@ class DebugBuild(LibraryState):
     exposes = "register counts that depend on the build, and assertions that it turns on"
     needs = (Ability.DEBUG,)
     sociable = True
+    fresh = True  # a plugin may import a library, which then reads its variables
 
     def environ(self, setting: Setting) -> dict[str, str]:
         return {name: value for kind in KINDS for name, value in kind.debug.items()}

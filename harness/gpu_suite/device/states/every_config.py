@@ -1,6 +1,6 @@
 """A test runs once for each configuration of its autotuners, and not only with the fastest."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 
 from gpu_suite.device import captures, driver, libraries
@@ -10,6 +10,7 @@ from gpu_suite.model.clues import Blame, Clue, Target
 from gpu_suite.model.records import Error
 
 _SHOWN = 3
+_NO_CHOICE = "no kernel with several configurations was launched, except by wide fixtures"
 
 
 class EveryConfig(Aimed):
@@ -23,19 +24,21 @@ class EveryConfig(Aimed):
 
     def __init__(self) -> None:
         super().__init__()
-        self._called: set[object] = set()
+        self._undo: list[Callable[[], object]] = []
         self._run = self._runs = 0
 
     @contextmanager
     def around(self) -> Iterator[None]:
         self._run = self._runs = 0
+        self._undo.clear()  # what earlier tests had tuned stays so, as in a normal run
         self._begin()
         yield
 
     def _begin(self) -> None:
         """A cached block may hold the right answer, where a kernel then fails to write it."""
         self.met.clear()
-        self._called.clear()
+        while self._undo:
+            self._undo.pop()()
         if captures.open_captures() or captures.wait_for_device() is not None:
             return
         with suppress(driver.DriverError):
@@ -45,9 +48,11 @@ class EveryConfig(Aimed):
         captures.wait_for_device()
 
     def within(self, library: Library) -> AbstractContextManager[object]:
-        return library.tune_with(self._choose, self._called)
+        return library.tune_with(self._choose, self._undo)
 
     def _choose(self, kernel: str, configs: list[str]) -> Iterator[int]:
+        if self.in_wide_fixture:  # which runs only once
+            return
         # Confined to nothing, it shows whether the test bears a second run.
         self._runs = max(self._runs, len(configs) if self.only is None else 1 + (not self.only))
         calls = project_calls()
@@ -64,8 +69,8 @@ class EveryConfig(Aimed):
         self._begin()
         return True
 
-    def untouched(self, users: Sequence[Library] | None, failed: bool) -> str | None:
-        return None if self._runs else "no kernel with several configurations was launched"
+    def untouched(self, users: Sequence[Library], failed: bool) -> str | None:
+        return None if self._runs else _NO_CHOICE
 
     def clue(self) -> Clue:
         targets = super().clue().targets

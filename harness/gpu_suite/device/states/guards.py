@@ -85,7 +85,7 @@ class Guard(MemoryState):
             error["detail"] = f"an access {self.side()} of an array"
         return Clue(error, targets, calls)
 
-    def untouched(self, users: Sequence[Library] | None, failed: bool) -> str | None:
+    def untouched(self, users: Sequence[Library], failed: bool) -> str | None:
         return None if self._written else super().untouched(users, failed)
 
     def is_proof(self, failure: Failure) -> bool:

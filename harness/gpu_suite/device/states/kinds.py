@@ -26,14 +26,23 @@ class BuiltIn(State):
     sociable = False  # its findings depend neither on timing nor on what else is on the card
     repeats = False  # it may ask for `another` run of a test
     spent = False  # its worker can run no further test
+    in_wide_fixture = False  # one is being set up
+    # It changes more than it means to, so a failure counts only if the test passes with `only`
+    # empty. All then stays as it is under the state, but for the bad luck.
+    intrusive = False
+    only: frozenset[Target] | None = None
 
     def another(self, failed: bool) -> bool:
         """After a run of the test, whether to run it again. Only the last run is reported."""
         return False
 
-    def untouched(self, users: Sequence[Library] | None, failed: bool) -> str | None:
-        """Why the test counts as not run. `users` are the libraries that it used, if known."""
+    def untouched(self, users: Sequence[Library], failed: bool) -> str | None:
+        """Why the test counts as not run. `users` are the libraries that it used."""
         return None
+
+    def is_proof(self, failure: Failure) -> bool:
+        """Whether nothing but what it exposes can cause such a failure."""
+        return False
 
     def clue(self) -> Clue | None:
         """After a test has failed."""
@@ -96,8 +105,8 @@ class LibraryState(BuiltIn):
         if self._running and self._running[1] == threading.get_ident():
             self._running[0].enter_context(self.within(library))
 
-    def untouched(self, users: Sequence[Library] | None, failed: bool) -> str | None:
-        if users is None or failed or not self.acts_on_arrays:
+    def untouched(self, users: Sequence[Library], failed: bool) -> str | None:
+        if failed or self.only is not None or not self.acts_on_arrays:
             return None
         reasons = [next(filter(None, map(each.lacks, self.needs)), None) for each in users]
         if None in reasons:
@@ -112,17 +121,12 @@ class LibraryState(BuiltIn):
 
 
 class Aimed(LibraryState):
-    """A replay can confine it to some of its targets, to find the one that matters.
+    """A replay can confine it to `only` some of its targets, to find the one that matters."""
 
-    With none, all else stays as it is under the state. A test that still fails then does not fail
-    for what the state exposes.
-    """
-
-    sociable = True
+    sociable = intrusive = True
 
     def __init__(self) -> None:
         super().__init__()
-        self.only: frozenset[Target] | None = None
         self.met: dict[Target, None] = {}  # the latest last
 
     def aims_at(self, target: Target) -> bool:
@@ -134,15 +138,8 @@ class Aimed(LibraryState):
             del self.met[next(iter(self.met))]
         return True
 
-    def untouched(self, users: Sequence[Library] | None, failed: bool) -> str | None:
-        return super().untouched(users, failed) if self.only is None else None
-
     def clue(self) -> Clue:
         return Clue({}, [*reversed(self.met)])
-
-    def is_proof(self, failure: Failure) -> bool:
-        """Whether nothing but what it exposes can cause such a failure."""
-        return False
 
     def explain(self, target: Target, clue: Clue, error: Error) -> Blame:
         """`clue` is from a replay that was confined to the target."""

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import cached_property
 from typing import Any
 
 from gpu_suite.device import context, driver
@@ -16,6 +15,7 @@ _PIECE = 1 << 30
 _GRAIN = 2 << 20
 _PEAK = "gpu_process_peak_bytes"
 _UNOWNED = 64 << 20  # an idle card's use may be a little above zero; any context takes more
+_NEWCOMER = "would starve a process that has come to the card meanwhile"
 _INTEGRATED = "would fill the host's RAM, which is this GPU's memory"
 
 
@@ -52,6 +52,7 @@ class LowMemory(State):
     def __init__(self) -> None:
         self._ballast: list[tuple[Any, int]] = []
         self._footprint = Footprint()
+        self._tenants: set[int] | None = None  # this process, and any idle one of ours
 
     def unavailable(self, setting: Setting) -> str | None:
         if reason := super().unavailable(setting):
@@ -78,9 +79,8 @@ class LowMemory(State):
             self._drop(None)
         yield
 
-    @cached_property
     def _harm(self) -> str | None:
-        """Asked in the worker: on the card's own machine, and just before the ballast."""
+        """Asked in the worker, on the card's own machine, before each test: anyone may come."""
         device = context.current_device() or 0
         which = driver.api().CUdevice_attribute.CU_DEVICE_ATTRIBUTE_INTEGRATED
         if driver.call("cuDeviceGetAttribute", which, device):
@@ -88,14 +88,18 @@ class LowMemory(State):
         reason: str | None = "could starve other processes: the card is not listed"
         for pause in (0, 0.2, 0.5):  # a process that has just ended holds memory a little longer
             time.sleep(pause)
-            if (cards := inventory().cards)[device:] and not (reason := harm(cards[device])):
-                break
+            for card in inventory().cards[device : device + 1]:
+                known = {*card.tenants} if self._tenants is None else self._tenants
+                if not (reason := _NEWCOMER if {*card.tenants} - known else harm(card)):
+                    self._tenants = known
+                    return None
         return reason
 
     def _fit(self, usage: Mapping[str, int]) -> None:
         driver.current_context()
-        if self._harm:
-            raise StateUnavailable(self._harm)
+        if reason := self._harm():
+            self._drop(None)
+            raise StateUnavailable(reason)
         free, card = driver.call("cuMemGetInfo")
         taken = self._footprint.read(context.active_devices()) or card - free
         wanted = room(usage, taken - sum(size for _, size in self._ballast), card)

@@ -111,7 +111,7 @@ class MemoryState(Aimed):
                     if driver.context_id() == self._heaps[device].context:
                         self._heaps[device].sweep(live_too=True)
 
-    def untouched(self, users: Sequence[Library] | None, failed: bool) -> str | None:
+    def untouched(self, users: Sequence[Library], failed: bool) -> str | None:
         return self._trouble or super().untouched(users, failed)
 
 

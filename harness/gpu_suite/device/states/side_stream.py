@@ -32,7 +32,8 @@ class SideStream(Detour):
             self._delays.hold(stream, _SECONDS)
 
     def copying_to_host(self, stream: int) -> None:
-        self._delays.outlast_the_host(stream)
+        if self.only is None:
+            self._delays.outlast_the_host(stream)
 
     def loaded(self, stream: int) -> None:
         """The device was waited for, so a stray launch can no longer be too early. Make it too

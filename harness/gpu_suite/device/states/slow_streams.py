@@ -13,7 +13,7 @@ class SlowStreams(LibraryState, Listener):
     name = "slow-streams"
     exposes = "missing waits between streams"
     needs = (Ability.WORK,)
-    thorough = True
+    thorough = intrusive = True
 
     def __init__(self) -> None:
         super().__init__()
@@ -27,6 +27,8 @@ class SlowStreams(LibraryState, Listener):
 
     def working(self, stream: int) -> None:
         """One stream at a time: a consumer as late as its producer would be in time again."""
+        if self.only is not None:
+            return
         if stream not in DEFAULT_STREAMS and self._delays.held() in ([], [stream]):
             self._delays.hold(stream, _SECONDS)
 

@@ -26,7 +26,7 @@ class Twice(BuiltIn):
         self._second = True
         return True
 
-    def untouched(self, users: Sequence[Library] | None, failed: bool) -> str | None:
+    def untouched(self, users: Sequence[Library], failed: bool) -> str | None:
         if self._second or not context.healthy():
             return None
         return "it did not pass its first run in a process of its own"
