@@ -45,14 +45,18 @@ def draw() -> int:
 
 
 def start_again_with_seed(
-    wanted: int | None = None, before: "Callable[[dict[str, str]], dict[str, str]]" = dict
+    directory: "os.PathLike[str] | str" = os.curdir,
+    wanted: int | None = None,
+    before: "Callable[[dict[str, str]], dict[str, str]]" = dict,
 ) -> None:
     """Call only where the process is a command of its own, and no user code has run yet.
 
-    `before` is given the new environment, and returns the one to use.
+    It began in `directory`. `before` is given the new environment, and returns the one to use.
     """
     able = os.name == "posix" and not sys.flags.ignore_environment and sys.gettrace() is None
+    able = able and os.path.isfile(getattr(sys.modules["__main__"], "__file__", ""))  # not a pipe
     if able and (seed := seed_of_run(wanted)) != take_seed():
         sys.stdout.flush()
+        os.chdir(directory)
         environ = before(seeding(seed, {**os.environ}))
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], environ)

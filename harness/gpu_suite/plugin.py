@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Generator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -29,17 +29,18 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
     # in a read-only installation, it would do so again in every worker.
     compat.spare_asserts(pluginmanager, _OURS)
     if "--gpu-suite" in sys.argv:  # the sooner, the less is loaded twice
-        _take_a_hash_seed()
+        _take_a_hash_seed(pluginmanager.get_plugin("pytestconfig"))
     options.add_options(parser)
 
 
-def _take_a_hash_seed(wanted: int | None = None, workers: bool = True) -> None:
+def _take_a_hash_seed(config: Any, wanted: int | None = None, workers: bool = True) -> None:
     if compat.is_the_command() and ranks.rank() is None:
         from gpu_suite.hashing import start_again_with_seed
         from gpu_suite.runner import interpreters
 
         interpreters.inherit()
-        start_again_with_seed(wanted, interpreters.hand_over if workers else dict)
+        before = interpreters.hand_over if workers else dict
+        start_again_with_seed(config.invocation_params.dir, wanted, before)
 
 
 def _given_seed(config: pytest.Config, ini: bool) -> int | None:
@@ -50,11 +51,11 @@ def _given_seed(config: pytest.Config, ini: bool) -> int | None:
         return options.seed_in(compat.native_ini(config, "gpu_seed"))
 
 
-def _seed_this_process(number: int, workers: bool) -> None:
+def _seed_this_process(config: pytest.Config, number: int, workers: bool) -> None:
     from gpu_suite.device import generators
     from gpu_suite.model.seeds import all_from
 
-    _take_a_hash_seed(number, workers)
+    _take_a_hash_seed(config, number, workers)
     generators.seed(all_from(number))
 
 
@@ -85,9 +86,9 @@ def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) 
             return (yield)
     wanted = _wanted(early_config, early_config.known_args_namespace)
     if not _is_worker(early_config) and (seed := _given_seed(early_config, wanted)) is not None:
-        _seed_this_process(seed, wanted)
+        _seed_this_process(early_config, seed, wanted)
     if wanted:
-        _take_a_hash_seed()
+        _take_a_hash_seed(early_config)
         _start(early_config)
     return (yield)
 

@@ -1,5 +1,10 @@
 """A suite was written for one process. Being run in several must not show."""
 
+import os
+import subprocess
+import sys
+from functools import partial
+
 from gpu_suite import load
 
 
@@ -176,3 +181,23 @@ def test_an_internal_error_in_a_worker_is_shown(suite):
     result = suite.run("--gpu-mode=sequence")
     assert result.verdicts == {"test_a": "failed", "test_b": "passed"}
     assert "a broken hook" in result.tests["test_a"]["details"]
+
+
+def test_a_plugin_that_changes_the_directory_does_so_once(suite):
+    suite.write({"inner/test_a.py": "import os\ndef test(): assert 'test_a.py' in os.listdir()"})
+    suite.write(moving="import os; os.chdir('inner')")
+    suite.environ["PYTHONPATH"] = str(suite.path)
+    assert suite.run("-p", "moving", "--gpu-mode=sequence", "inner").counts == {"passed": 1}
+
+
+def test_a_program_that_was_read_from_a_pipe_is_not_started_again(suite):
+    suite.write(test_a="def test(): 1 / 0")
+    words = ["-p", "gpu_suite.plugin", "--gpu-suite", "--gpu-mode=sequence"]
+    program = "import pytest; raise SystemExit(pytest.console_main())"
+    run = partial(subprocess.run, cwd=suite.path, env=suite.environ, text=True, capture_output=True)
+    assert "1 failed" in run([sys.executable, "-", *words], input=program).stdout
+
+
+def test_a_run_needs_no_standard_input(suite):
+    suite.write(test_a="def test(): pass")
+    assert suite.run(preexec_fn=lambda: os.close(0)).counts == {"passed": 1}

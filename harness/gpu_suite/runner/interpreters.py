@@ -27,6 +27,9 @@ def connected() -> tuple[Connection, Connection]:
         import socket
 
         return socket.socketpair()
+    while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass  # a closed standard stream's number must not go to the socket
+    os.close(spare)
     return _socket.socketpair()
 
 
