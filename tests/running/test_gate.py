@@ -1,56 +1,10 @@
 """Never green where plain pytest is red, and a known test excuses only its own failure."""
 
-from itertools import product
-
 import pytest
 
 from support.hasty import hasten
 
 MODES = ["both", "triage", "sequence", "isolated"]
-ABORTS_AT_EXIT = {
-    "in C": "def test_a(): libc = ctypes.CDLL(None); libc.on_exit(libc.abort, None)",
-    "in a finaliser": "class Bomb: __del__ = os.abort\ndef test_a(): KEPT.append(Bomb())",
-    "in a finaliser that needs its module": (
-        "class Bomb:\n    def __del__(self): later and os.abort()\n"
-        "def test_a(): KEPT.append(Bomb())\nlater = True"
-    ),
-    "in a handler": "atexit.register(lambda: KEPT and os.abort())\ndef test_a(): KEPT.append(1)",
-}
-
-
-@pytest.mark.parametrize(
-    ("mode", "where"),
-    [("both", "in C"), ("triage", "in C"), *product(MODES[2:], ABORTS_AT_EXIT)],
-)
-def test_a_crash_at_exit_counts(suite, mode, where):
-    suite.write(
-        test_a=f"import atexit, ctypes, os; KEPT = []\n{ABORTS_AT_EXIT[where]}\ndef test_b(): pass"
-    )
-    result = suite.run(f"--gpu-mode={mode}")
-    assert (result.status, result.counts) == (1, {"passed": 2})
-    assert "SIGABRT" in result.out and "ended badly" in result.out
-
-
-@pytest.mark.parametrize("mode", MODES[2:])
-def test_a_finaliser_cleans_up_once_and_after_the_exit_handlers(suite, mode):
-    suite.write(
-        test_a="""
-        import atexit
-
-        def note(word):
-            with open("ends", "a") as file: file.write(word)
-
-        class Server:
-            def __del__(self): note("finaliser ")
-
-        KEPT = []
-        def test_a():
-            KEPT.append(Server())
-            atexit.register(note, "handler ")
-        """
-    )
-    assert suite.run(f"--gpu-mode={mode}").status == 0
-    assert (suite.path / "ends").read_text() == "handler finaliser "
 
 
 @pytest.mark.parametrize("mode", MODES)

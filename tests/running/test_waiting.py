@@ -64,7 +64,7 @@ def test_the_cheaper_context_is_only_for_passes_on_one_stream_and_is_never_evide
     assert suite.run().counts == {"passed": 3}
     assert seen() == {"test_simple": "-1", "test_streams": "--", "test_needs_many": "-1-"}
     suite.environ[CONNECTIONS] = "4"
-    assert suite.run().status == 0
+    assert suite.run("--gpu-store=new").status == 0  # or a slow moment would be timed again
     assert set(seen().values()) == {"44"}
 
 

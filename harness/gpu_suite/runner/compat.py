@@ -8,6 +8,7 @@ from __future__ import annotations
 import argparse
 import os
 import sys
+import warnings
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -218,6 +219,12 @@ def has_late_warnings(config: pytest.Config) -> bool:
     return any(key is not None and config.stash.get(key, None) for key in found)
 
 
+def may_raise_warnings(config: pytest.Config) -> bool:
+    given = [*config.getini("filterwarnings"), *(config.option.pythonwarnings or ())]
+    actions = [*given, *(each[0] for each in warnings.filters)]
+    return any(action.lstrip().startswith("e") for action in actions)  # "error" may be shortened
+
+
 def global_capture(config: pytest.Config) -> Any:
     """With `out` and `err`; None while nothing is captured."""
     return getattr(config.pluginmanager.get_plugin("capturemanager"), "_global_capturing", None)
@@ -265,6 +272,12 @@ def benchmark_session(config: pytest.Config) -> Any:
 
 def coverage_controller(config: pytest.Config) -> Any:
     return getattr(config.pluginmanager.get_plugin("_cov"), "cov_controller", None)
+
+
+def skip_coverage_report(config: pytest.Config) -> None:
+    """After the loop pytest-cov would combine every worker's file, and judge a part of the run."""
+    plugin: Any = config.pluginmanager.get_plugin("_cov")
+    plugin.cov_controller.finish, plugin._should_report = lambda: None, lambda: False
 
 
 def remote_info(gateway: Any) -> Any:

@@ -14,6 +14,7 @@ from os import _exit
 from typing import NoReturn
 
 from gpu_suite.device import problems
+from gpu_suite.runner import finalising
 
 _THREAD_SECONDS = 5
 
@@ -57,62 +58,34 @@ class Exit:
 
     def __init__(self) -> None:
         self._last = ""  # the latest module that has been looked at
-        self._project: list[object] = []
-        self._native = self._finalisers = False
+        self._project: dict[str, object] = {}
+        self._native = self.finalisers = False
 
     def update(self) -> None:
-        """Goes through the new modules only: even a look at the others would copy their pages."""
+        """Goes through what is new only: even a look at the rest would copy its pages."""
         names = list(takewhile(self._last.__ne__, reversed(sys.modules)))
         later = list(map(sys.modules.get, names))
-        self._project[:0] = own = [*filter(_is_project, later)]
-        self._finalisers = self._finalisers or any(map(_has_finaliser, own))
+        self._project |= compress(zip(names, later, strict=True), map(_is_project, later))
         self._native = self._native or any(map(_is_native, later))
         # One that is still being imported will move to the end.
         self._last = next(compress(names, map(_is_whole, later)), self._last)
+        self.finalisers = self.finalisers or any(True for _ in finalising.waiting(self._project))
         if self._native:
             _c_exit()
 
     def __call__(self, status: int, forked: bool) -> NoReturn:
         atexit._run_exitfuncs()
-        self.update()
-        if self._finalisers:
-            _finalise({id(vars(module)) for module in self._project})
+        if self.finalisers:
+            finalising.finalise(self._project)
         if not forked:
             raise SystemExit(status)
-        for module in self._project:
+        for module in self._project.values():
             vars(module).clear()
         gc.collect()
         _flush()
         if self._native:
             _c_exit()(status)
         _exit(status)
-
-
-def _has_finaliser(module: object) -> bool:
-    with suppress(Exception), open(vars(module)["__file__"], "rb") as source:
-        return b"__del__" in source.read()
-    return False
-
-
-def _finalise(namespaces: set[int]) -> None:
-    """Plain pytest's last collection calls each `__del__` while its module is whole. A worker's
-    objects are frozen or still held, and would be dropped when the names that they need are gone.
-    """
-    gc.unfreeze()
-    objects = gc.get_objects()
-    gc.freeze()
-    finalisers = {}
-    for kind in {*map(type, objects)}:
-        with suppress(Exception):
-            if id((finaliser := getattr(kind, "__del__")).__globals__) in namespaces:  # noqa: B009
-                finalisers[kind] = finaliser
-    for each in objects:
-        if type(each) in finalisers:
-            with suppress(BaseException):
-                finalisers[type(each)](each)
-    for kind in finalisers:
-        with suppress(Exception):
-            setattr(kind, "__del__", lambda self: None)  # noqa: B010
 
 
 @cache

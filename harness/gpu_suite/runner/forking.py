@@ -8,7 +8,7 @@ import stat
 import sys
 import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from traceback import walk_stack
 from typing import Any
@@ -24,6 +24,7 @@ _DESCRIPTORS = "/proc/self/fd"
 _HARMLESS_THREAD_NAMES = (b"jemalloc_bg_thd",)
 _HARMLESS_THREAD_MODULES = ("pytest_rerunfailures",)
 _NO_PROJECT = ("_pytest", "gpu_suite")
+_LAST_HOOKS = "pytest_sessionfinish", "pytest_unconfigure"
 
 
 def available() -> bool:
@@ -62,16 +63,47 @@ class Forker:
         return pid
 
 
+def _is_foreign(module: str, path: str, installed: bool) -> bool:
+    ours = module.partition(".")[0] in _NO_PROJECT
+    return not ours and (installed or "-packages" not in path or path.endswith("conftest.py"))
+
+
 def implements(config: pytest.Config, hooks: Sequence[str], installed: bool = False) -> bool:
     """Whether a conftest or a plugin of the project has one of these, or an `installed` one."""
     for hook in hooks:
         for each in getattr(config.pluginmanager.hook, hook).get_hookimpls():
             function = each.function
             path = getattr(getattr(function, "__code__", None), "co_filename", "")
-            ours = getattr(function, "__module__", "").partition(".")[0] in _NO_PROJECT
-            if not ours and (installed or "-packages" not in path or path.endswith("conftest.py")):
+            if _is_foreign(getattr(function, "__module__", ""), path, installed):
                 return True
     return False
+
+
+class SessionEnd:
+    """Knows whether anyone but pytest has work to do once the tests have run."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._cleaners: set[tuple[str, str]] = set()
+        add = config.add_cleanup
+
+        def add_cleanup(func: Callable[[], None]) -> None:
+            caller = sys._getframe(1)
+            self._cleaners.add((caller.f_globals.get("__name__", ""), caller.f_code.co_filename))
+            add(func)
+
+        vars(config)["add_cleanup"] = add_cleanup
+
+    def has_cleanups(self, installed: bool = False) -> bool:
+        return any(_is_foreign(*each, installed) for each in self._cleaners)
+
+    def has_hooks(self, installed: bool = False) -> bool:
+        return implements(self._config, _LAST_HOOKS, installed)
+
+    def has_wrappers(self) -> bool:
+        """Around the test loop. Most installed plugins with the second hook only read options."""
+        loop = implements(self._config, ["pytest_runtestloop"], installed=True)
+        return loop or implements(self._config, ["pytest_cmdline_main"])
 
 
 def _threads() -> set[int]:

@@ -62,7 +62,12 @@ def override(namespace: object, values: dict[str, Any]) -> None:
 class _Nowhere:
     encoding = "utf-8"
 
-    def write(self, text: str) -> None: ...
+    def __init__(self, terminal: Any) -> None:
+        self._terminal = terminal
+
+    def write(self, text: str) -> None:
+        if getattr(self._terminal, "closed", False):  # by a test, which ends plain pytest
+            self._terminal.write(text)
 
     def flush(self) -> None: ...
 
@@ -74,7 +79,8 @@ def mute(config: pytest.Config) -> None:
     """Call once pytest is configured."""
     reporter: Any = config.pluginmanager.get_plugin("terminalreporter")
     if reporter is not None:
-        compat.redirect(reporter, _Nowhere())  # unregistering it would break assertion diffs
+        # Unregistering it would break assertion diffs.
+        compat.redirect(reporter, _Nowhere(compat.stream_of(reporter)))
         compat.hide_progress(reporter)
         # `log_cli` lines and pytest-timeout's stacks go where uncaptured output goes, which the
         # main process passes on.
@@ -100,9 +106,19 @@ def forget_interrupt(config: pytest.Config, status: int) -> None:
     """A worker ends its session with `pytest.exit`. Wording that would take 0.1 s."""
     if status == pytest.ExitCode.INTERRUPTED:
         return  # the terminal reporter then insists on it
-    for each in config.hook.pytest_keyboard_interrupt.get_hookimpls():
+    _silence(config.hook.pytest_keyboard_interrupt)
+
+
+def skip_loop(session: pytest.Session) -> None:
+    """From the innermost wrapper of `pytest_runtestloop`, which has run the tests itself."""
+    _silence(session.config.hook.pytest_runtestloop)
+    session.testscollected = session.testscollected or 1  # that is for the main process to judge
+
+
+def _silence(hook: Any) -> None:
+    for each in hook.get_hookimpls():
         if not (each.wrapper or each.hookwrapper):
-            each.function = lambda *_: None  # type: ignore[misc]
+            each.function = lambda *_: None
 
 
 def spare_cache(config: pytest.Config) -> None:
@@ -117,6 +133,7 @@ def save_coverage(config: pytest.Config) -> None:
     """Leave this process's lines in a file of their own, for the main process to combine."""
     controller = compat.coverage_controller(config)
     if controller is not None:
+        compat.skip_coverage_report(config)
         with attempt("saving coverage"):
             controller.cov.stop()
             controller.cov.save()

@@ -34,7 +34,6 @@ from gpu_suite.runner.outputs import Outputs
 
 M = TypeVar("M")
 _MOST_LOCATED = 500
-_LAST_HOOKS = "pytest_sessionfinish", "pytest_unconfigure"
 
 
 class Worker:
@@ -49,7 +48,7 @@ class Worker:
         self._forking = False
         self._in_session = False
         self._owns_session = self._hooks_wait = True
-        self._ends_for_real = self._forked = False
+        self._ends_for_real = self._forked = self._unexplained = False
         self._exit = exiting.Exit()
         self._setup: messages.Configure | None = None
         self._options: dict[str, Any] = {}
@@ -60,6 +59,7 @@ class Worker:
         self._config: pytest.Config
         self._instruments: Instruments
         self._forker: forking.Forker
+        self._session_end: forking.SessionEnd
         self._experiment: Any = None
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._leave_channel)
@@ -120,7 +120,7 @@ class Worker:
         config, folder = self._config, os.path.realpath(os.path.dirname(self._outputs.stem))
         self._outputs.adopt(config)
         official = self._in_session and self._setup is not None and self._setup.official
-        if official and forking.implements(config, _LAST_HOOKS):
+        if official and (self._session_end.has_hooks() or self._session_end.has_cleanups()):
             return "each child would end the session that they all share"
         return (self._safety or forking.Safety()).objection(config, folder, self._channel.fileno())
 
@@ -163,20 +163,32 @@ class Worker:
         parent = self._start.basetemp
         return parent and os.path.join(parent, os.path.basename(self._outputs.stem))
 
-    def _leave(self, status: int, unexplained: bool = False) -> NoReturn:
-        """End the session if it is this process's to end. A child must spare its siblings."""
+    def _wind_down(self, status: int) -> None:
+        """Returns if pytest is to end the session. A child must spare that of its siblings."""
         with suppress(ValueError):  # the main process stops every worker when one says so
             signal(SIGINT, lambda number, frame: None)
         with suppress(Closed):
-            self._channel.send(messages.Leaving(0 if unexplained else status))
+            self._channel.send(messages.Leaving(0 if self._unexplained else status))
         muting.save_coverage(self._config)
-        if self._owns_session:
-            gc.collect()
-            if self._hooks_wait or not self._forked or compat.has_late_warnings(self._config):
-                gc.freeze()  # or pytest would go through every object five more times
-                muting.forget_interrupt(self._config, status)
-                pytest.exit("the trial is over", status)
-        self.exit(status)
+        if not self._owns_session:
+            self.exit(status)
+        if self._ends_for_real:
+            self._exit.update()
+            if self._exit.finalisers:
+                gc.unfreeze()
+        gc.collect()
+        awaited = self._hooks_wait or self._session_end.has_cleanups(installed=True)
+        if self._forked and not awaited and not compat.has_late_warnings(self._config):
+            self.exit(status)
+        if self._ends_for_real and compat.may_raise_warnings(self._config):
+            gc.unfreeze()  # what the last hooks let go of can still fail the session
+        else:
+            gc.freeze()  # or pytest would go through every object five more times
+
+    def _leave(self, status: int) -> NoReturn:
+        self._wind_down(status)
+        muting.forget_interrupt(self._config, status)
+        pytest.exit("the trial is over", status)
 
     def exit(self, status: int) -> NoReturn:
         with problems.attempt("leaving a state"):
@@ -193,7 +205,7 @@ class Worker:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Generator[None]:
-        self._config = early_config
+        self._config, self._session_end = early_config, forking.SessionEnd(early_config)
         self._outputs.adopt(early_config)
         self._setup = setup = self._serve(messages.Configure)
         if setup.forks:
@@ -276,14 +288,14 @@ class Worker:
         return report
 
     @pytest.hookimpl(wrapper=True, trylast=True)
-    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None]:
+    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
         assert self._setup is not None
         # Deselected items stay findable: a filter may choose otherwise in a smaller collection.
         finder = Finder([*self._collected, *session.items], self._directory)
         changes, official = self._instruments.import_changes, self._setup.official
         executor = Executor(session, self._channel, self._instruments, self._outputs, official)
         session.config.pluginmanager.register(executor)
-        self._hooks_wait = forking.implements(session.config, _LAST_HOOKS, installed=True)
+        self._hooks_wait = self._session_end.has_wrappers() or self._session_end.has_hooks(True)
         self._channel.send(messages.Collected(self._collect_errors, changes))
         run = self._serve(messages.Run)
         self._intervene(run.intervention)
@@ -299,8 +311,12 @@ class Worker:
         if not self._owns_session:
             with suppress(Exception):  # after an early end, wide fixtures are still up
                 compat.tear_down(session)
-        self._leave(status, executor.unexplained)
-        yield
+        self._unexplained = executor.unexplained
+        if executor.halted or not official:
+            self._leave(status)
+        self._wind_down(status)
+        muting.skip_loop(session)
+        return (yield)  # to the wrappers around this one, which may yet fail the session
 
 
 def _pose_as(file: str | None, module: str | None) -> None:
