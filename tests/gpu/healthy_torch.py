@@ -78,6 +78,7 @@ def test_an_exception_outlives_the_tensors_that_it_frees():
         torch.add(torch.ones(3, device="cuda"), 1 / int(torch.zeros(1, device="cuda")))
 
 
+@pytest.mark.filterwarnings("ignore:Specified kernel cache directory")  # on a fresh machine
 def test_vendor_libraries_with_odd_sizes():
     x = torch.randn(3, 5, 17, 13, device="cuda", requires_grad=True)
     out = torch.nn.Conv2d(5, 7, 3, device="cuda")(x)

@@ -39,19 +39,21 @@ def test_what_side_stream_cannot_do_to_a_test_is_not_run(tmp_path):
     source = """
         import pytest, threading, torch
 
-        @pytest.fixture(scope="module", autouse=True)
+        @pytest.fixture(scope="class")
         def device():
             with torch.device("cuda"): yield
 
-        def test_one(): assert torch.ones(1).is_cuda
-        def test_two(): assert torch.ones(1).is_cuda
+        class TestUnderAMode:
+            def test_one(self, device): assert torch.ones(1).is_cuda
+            def test_two(self, device): assert torch.ones(1).is_cuda
 
         def test_thread_first():
             threading.Thread(target=int).start()
-            torch.ones(1)
+            torch.ones(1, device="cuda")
 
         def test_where_a_warning_points():
-            with pytest.warns(UserWarning) as caught: torch.nn.functional.softmax(torch.ones(2, 2))
+            x = torch.ones(2, 2, device="cuda")
+            with pytest.warns(UserWarning) as caught: torch.nn.functional.softmax(x)
             assert caught[0].filename == __file__
     """
     write_suite(tmp_path, source)
