@@ -162,6 +162,13 @@ def test_each_isolated_test_has_a_clean_up_of_its_own(suite):
     assert [*suite.path.glob("scratch-*")] == []
 
 
+def test_a_patched_collector_does_not_disturb_the_end(suite):
+    patch = "import gc\nreal, gc.collect = gc.collect, lambda *a: real(*a)"
+    suite.write(conftest=patch, test_a="def test_a(): pass\ndef test_b(): pass")
+    result = suite.run("--gpu-mode=isolated")
+    assert result.status == 0 and "Traceback" not in result.text
+
+
 def test_a_test_that_closes_the_terminal_fails_the_run(suite):
     suite.write(test_a="import sys\ndef test_a(): sys.stdout.close()")
     assert suite.plain("-s").status != 0

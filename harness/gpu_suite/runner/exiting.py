@@ -1,7 +1,6 @@
 """The ways in which a worker's process ends, once its session has."""
 
 import atexit
-import gc
 import os
 import sys
 import threading
@@ -9,6 +8,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from gc import collect  # the project may patch it, and then its names are gone
 from itertools import compress, takewhile
 from os import _exit
 from typing import NoReturn
@@ -81,7 +81,7 @@ class Exit:
             raise SystemExit(status)
         for module in self._project.values():
             vars(module).clear()
-        gc.collect()
+        collect()
         _flush()
         if self._native:
             _c_exit()(status)
