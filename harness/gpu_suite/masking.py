@@ -18,7 +18,8 @@ class Mask:
         self.text = Masker(pristine)
 
     def nodeid(self, text: str) -> str:
-        return _PARAMETERS.sub(lambda match: self.text(match[0]), text) if "[" in text else text
+        masked = _PARAMETERS.sub(lambda match: self.text(match[0]), text) if "[" in text else text
+        return text if masked == text else masked  # no copy of each id
 
     def hides(self, line: str) -> bool:
         return self.text(line) != line

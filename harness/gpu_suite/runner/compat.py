@@ -136,7 +136,7 @@ def imported_by(collector: pytest.File) -> ModuleType | None:
 
 def function_of(item: pytest.Item) -> object:
     """Without making an instance of its class."""
-    found = vars(item).get("_obj")
+    found = getattr(item, "_obj", None)  # `vars` would make a dict for each item
     if found is None and isinstance(item, pytest.Function):
         found = getattr(getattr(item.parent, "obj", None), item.originalname, None)
     return getattr(found, "__func__", found)

@@ -17,13 +17,12 @@ from types import GeneratorType, ModuleType
 def waiting(project: Collection[str]) -> Iterator[object]:
     """The objects, frozen ones aside, whose end would run code from the modules of these names."""
     objects = gc.get_objects()
-    kinds = list(map(type, objects))
     wanted: set[type] = {GeneratorType}
     with suppress(Exception):  # a metaclass may refuse to be hashed
-        for kind in {*kinds}:
+        for kind in {*map(type, objects)}:
             if vars(kind).get("__module__") in project and hasattr(kind, "__del__"):
                 wanted.add(kind)
-        for each in compress(objects, map(wanted.__contains__, kinds)):
+        for each in compress(objects, map(wanted.__contains__, map(type, objects))):
             if type(each) is not GeneratorType or (
                 each.gi_frame and str(each.gi_frame.f_globals.get("__name__")) in project
             ):
