@@ -36,7 +36,7 @@ def isolated() -> None:
     python = peers()
     with suite(cases(10, 50, "sum(range(1000))")) as folder:
         own, forked = medians(
-            3,
+            15,
             lambda: ours(folder, "--gpu-mode=isolated", python=python),
             lambda: measure([python, *PYTEST[1:], "--forked"], folder, "pytest_forked"),
         )
