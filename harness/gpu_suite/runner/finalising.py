@@ -37,9 +37,10 @@ def finalise(project: Collection[str]) -> None:
     with suppress(ImportError):
         import ctypes
 
+        run_once = ctypes.pythonapi["PyObject_CallFinalizer"]
         for each in objects:
             if id(each) not in in_use:
-                ctypes.PyDLL(None)["PyObject_CallFinalizer"](ctypes.py_object(each))
+                run_once(ctypes.py_object(each))
 
 
 def _held_by_threads(project: Collection[str]) -> set[int]:

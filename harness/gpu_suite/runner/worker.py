@@ -48,7 +48,7 @@ class Worker:
         self._forking = False
         self._in_session = False
         self._owns_session = self._hooks_wait = True
-        self._ends_for_real = self._forked = self._unexplained = False
+        self._ends_for_real = self._forked = False
         self._exit = exiting.Exit()
         self._setup: messages.Configure | None = None
         self._options: dict[str, Any] = {}
@@ -163,12 +163,12 @@ class Worker:
         parent = self._start.basetemp
         return parent and os.path.join(parent, os.path.basename(self._outputs.stem))
 
-    def _wind_down(self, status: int) -> None:
+    def _wind_down(self, status: int, unexplained: bool) -> None:
         """Returns if pytest is to end the session. A child must spare that of its siblings."""
         with suppress(ValueError):  # the main process stops every worker when one says so
             signal(SIGINT, lambda number, frame: None)
         with suppress(Closed):
-            self._channel.send(messages.Leaving(0 if self._unexplained else status))
+            self._channel.send(messages.Leaving(0 if unexplained else status))
         muting.save_coverage(self._config)
         if not self._owns_session:
             self.exit(status)
@@ -185,8 +185,8 @@ class Worker:
         else:
             gc.freeze()  # or pytest would go through every object five more times
 
-    def _leave(self, status: int) -> NoReturn:
-        self._wind_down(status)
+    def _leave(self, status: int, unexplained: bool = False) -> NoReturn:
+        self._wind_down(status, unexplained)
         muting.forget_interrupt(self._config, status)
         pytest.exit("the trial is over", status)
 
@@ -311,10 +311,9 @@ class Worker:
         if not self._owns_session:
             with suppress(Exception):  # after an early end, wide fixtures are still up
                 compat.tear_down(session)
-        self._unexplained = executor.unexplained
         if executor.halted or not official:
-            self._leave(status)
-        self._wind_down(status)
+            self._leave(status, executor.unexplained)
+        self._wind_down(status, executor.unexplained)
         muting.skip_loop(session)
         return (yield)  # to the wrappers around this one, which may yet fail the session
 
