@@ -163,6 +163,54 @@ def test_memory_outside_a_pool_comes_from_nvml():
     )
 
 
+@pytest.mark.parametrize(
+    ("left", "dumps", "first"),
+    [
+        ("", False, ["open"]),
+        ("", True, ["flush", "open"]),
+        ("process.coming = 700", False, []),
+        ("process.coming = 700", True, []),
+        ("with cupy.cuda.Stream(): pass", False, ["open"]),
+        ("with cupy.cuda.Stream(): pass", True, []),
+    ],
+)
+def test_nvml_is_opened_when_that_cures_nothing_and_meets_no_dump(left, dumps, first):
+    run_on_fake_gpu(
+        PROBES,
+        f"""
+        import cupy, pynvml
+        from fake_card import process
+        calls = []
+        pynvml.nvmlInit = lambda: calls.append("open")
+        meter = Meter((lambda: calls.append("flush")) if {dumps} else None)
+
+        meter.start()
+        cupy.empty(MiB, "u1")
+        {left}
+        row = meter.stop(collect=False)
+        meter.start()
+        assert calls == {first} and row["gpu_peak_bytes"] == MiB, (calls, row)
+
+        process.coming = 0
+        assert meter.stop(collect=False)["gpu_process_bytes"] == 513 * MiB
+        assert calls == ["flush"] * {dumps} + ["open"], calls
+        """,
+    )
+
+
+def test_what_the_probes_need_is_imported_with_the_library():
+    run_on_fake_gpu(
+        PROBES,
+        """
+        import sys
+        context.preload_with_libraries()
+        assert "pynvml" not in sys.modules
+        import cupy
+        assert {"pynvml", "cuda.bindings.driver"} <= set(sys.modules) and not context.cuda_started()
+        """,
+    )
+
+
 def test_a_fatal_error_from_another_thread_is_found():
     run_on_fake_gpu(
         PROBES,

@@ -10,7 +10,7 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from gpu_suite.device import problems
-from gpu_suite.device.imports import imported
+from gpu_suite.device.imports import imported, when_imported
 from gpu_suite.device.mapped import cuda_libraries
 from gpu_suite.launch.catalogue import from_code, is_sticky
 
@@ -97,6 +97,13 @@ def preload() -> None:
             import_quietly(_BINDINGS)
             import_quietly("pynvml")
     driver()
+
+
+@cache
+def preload_with_libraries() -> None:
+    """Between two tests, those imports would give queued work the time to end."""
+    for name in _CUDA_USERS:
+        when_imported(name, lambda module: preload())
 
 
 def cuda_started() -> bool:

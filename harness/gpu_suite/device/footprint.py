@@ -27,6 +27,10 @@ class Footprint:
         self._unavailable = False
         self._latest: tuple[float, int | None] = (0.0, None)
 
+    @property
+    def is_open(self) -> bool:
+        return bool(self._handles) or self._unavailable
+
     def restart(self, devices: list[int]) -> int | None:
         """Begin a new peak, and return the footprint now."""
         taken, size = self._latest

@@ -1,6 +1,7 @@
 """What one test did to the device: its memory, and any fatal error that it left behind."""
 
 import gc
+from collections.abc import Callable
 from contextlib import suppress
 
 from gpu_suite.device import captures, context, libraries
@@ -19,7 +20,9 @@ _MEMORY, _HEALTH = "measuring GPU memory", "looking for a fatal CUDA error"
 class Meter:
     """One for each worker. No method raises, starts CUDA or creates a context."""
 
-    def __init__(self) -> None:
+    def __init__(self, flush: Callable[[], None] | None = None) -> None:
+        """`flush` is for a process with core dumps: it returns only if no fault is on its way."""
+        self._flush = flush
         self._libraries = libraries.watched()
         self._sampler = Sampler(())
         self._footprint = Footprint()
@@ -31,22 +34,35 @@ class Meter:
 
     def start(self, collect: bool = False) -> None:
         """Call before a test's set-up. `collect`: earlier tests' garbage must not hide a leak."""
-        self._streams.restart()
         self._devices, self._used_before, self._process_before = [], 0, None
         self._footprint.peak = self._local = 0
         with attempt(_MEMORY), suppress(context.DriverError):
             self._devices = context.active_devices()
             if collect and self._devices and not captures.open_captures():
                 gc.collect()
+            readable = self._devices and self._may_read_process(collect)
+            self._streams.restart()
             self.restart_libraries()
             if self._devices:
                 usage = self._usage()
                 self._used_before = usage.used if usage else 0
-                self._process_before = self._footprint.restart(self._devices)
+                self._process_before = self._footprint.restart(self._devices) if readable else None
                 readings = [read for each in libraries.loaded() if (read := each.sampler())]
                 if usage is None and self._process_before is not None:
                     readings.append(self._footprint.measure)
                 self._sampler = Sampler(readings)
+
+    def _may_read_process(self, may_cure: bool) -> bool:
+        """NVML is slow to open: queued work would end meanwhile. And if it is opened while a fault
+        is on its way to a core dump, the driver hangs."""
+        if self._footprint.is_open:
+            return True
+        _, busy = self.glance()
+        if not may_cure and (busy or (self._flush and not self._streams.only_one())):
+            return False
+        if self._flush:
+            self._flush()
+        return True
 
     def restart_libraries(self) -> None:
         """All of `start` that `users` needs."""
@@ -110,14 +126,14 @@ class Meter:
 
         # Memory that a new context took cannot be told from what the test took beside it.
         before = None if new_context else self._process_before
-        by_pool = False
+        by_pool, readable = False, self._may_read_process(collect)
         # Most garbage is young, and a full collection is slow.
         for generation in (None, 1, 2) if collect else (None,):
             if generation is not None:
                 gc.collect(generation)
             usage = self._usage()
             if not by_pool:  # what a pool gets back stays in the process
-                process = self._footprint.read(devices)
+                process = self._footprint.read(devices) if readable else None
             grown = 0 if before is None or process is None else process - before
             by_pool = usage is not None and (usage.peak > 0 or grown <= _DRIVER_SLACK_BYTES)
             retained = usage.used - self._used_before if usage and by_pool else grown

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from gpu_suite.device import libraries, problems
+from gpu_suite.device import context, libraries, problems
 from gpu_suite.device.meter import Meter
 from gpu_suite.device.observing import before_call
 from gpu_suite.device.states import built_in
@@ -163,7 +163,8 @@ class Instruments:
     def prepare(self) -> None:
         """After collection. A template can do it for all its children."""
         if not self._prepared:
-            self._host, self._meter, self._prepared = HostMeter(), Meter(), True
+            self._host, self._prepared = HostMeter(), True
+            self._meter = Meter(self.dumper.flush if self.dumper else None)
 
     def begin(self, watching: Watching) -> None:
         """Just before the first test, in the process that runs it."""
@@ -208,6 +209,8 @@ class Instruments:
                 except Exception as error:
                     self.unavailable = _excuse(error)
             if metered:
+                if self._setup.cards and not last:
+                    context.preload_with_libraries()
                 meter.start(collect=limit is not None)
             elif self._state is not None:
                 meter.restart_libraries()
