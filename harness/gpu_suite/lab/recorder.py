@@ -67,8 +67,10 @@ class Recorder:
         self._steps.pop(job, None)
 
     def _add_row(self, job: Job, slot: Slot, test: Test, execution: Execution) -> None:
-        row, watching = execution.row, job.trial.watching
-        worker = self._workers.setdefault((id(slot.host), row["worker"]), len(self._workers))
+        kept, watching = execution.row, job.trial.watching
+        worker = self._workers.setdefault((id(slot.host), kept["worker"]), len(self._workers))
+        kept.update({"worker": worker, "card": slot.card.name if slot.card else None})
+        row = kept.copy()  # the rest is for the journal, which holds it in far less room
         row.update(
             {
                 "nodeid": self.mask.nodeid(test.nodeid),
@@ -76,8 +78,6 @@ class Recorder:
                 "state": job.state.state.name if job.state else None,
                 "outcome": execution.outcome,
                 "error_kind": execution.failure.kind if execution.failure else None,
-                "worker": worker,
-                "card": slot.card.name if slot.card else None,
                 "card_uuid": slot.card.uuid if slot.card else None,
                 "forked": execution.forked,
                 "traced": watching.trace or bool(watching.sanitize),

@@ -266,6 +266,12 @@ def mend_subtest(report: pytest.TestReport, fields: dict[str, Any]) -> None:
         vars(report)["context"].kwargs.update(subtest["kwargs"])
 
 
+def share_id(report: pytest.TestReport, item: pytest.Item) -> None:
+    """As in plain pytest. From 9.2 on, a restored report would keep a parsed id of its own."""
+    if "_id" in vars(report):
+        vars(report)["_id"] = item._id  # type: ignore[attr-defined, unused-ignore]
+
+
 def benchmark_session(config: pytest.Config) -> Any:
     return getattr(config, "_benchmarksession", None)
 

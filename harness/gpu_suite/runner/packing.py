@@ -178,17 +178,18 @@ def pack_reports(
 
 
 def unpack_reports(
-    config: pytest.Config, data: bytes, nodeid: str
+    item: pytest.Item, data: bytes
 ) -> tuple[list[pytest.TestReport], list[WarningMessage]]:
     packed, warnings = unpack(data)
     for fields in packed[1:]:  # pytest keeps every report to the end, so let them share
         fields.update({name: packed[0][name] for name in _ALIKE if fields[name] == packed[0][name]})
-    reports = [_report(config, fields | {"nodeid": nodeid}) for fields in packed]
+    reports = [_report(item, fields | {"nodeid": item.nodeid}) for fields in packed]
     return reports, [_warning(*warning) for warning in warnings]
 
 
-def _report(config: pytest.Config, fields: dict[str, Any]) -> pytest.TestReport:
-    restore = config.hook.pytest_report_from_serializable
-    report: pytest.TestReport = restore(config=config, data=fields)
+def _report(item: pytest.Item, fields: dict[str, Any]) -> pytest.TestReport:
+    restore = item.config.hook.pytest_report_from_serializable
+    report: pytest.TestReport = restore(config=item.config, data=fields)
+    compat.share_id(report, item)
     compat.mend_subtest(report, fields)
     return report

@@ -70,7 +70,7 @@ class Reporter:
         assert shown is not None
         warnings: list[WarningMessage] = []
         if shown.reports:
-            reports, warnings = unpack_reports(item.config, bytes(shown.reports), item.nodeid)
+            reports, warnings = unpack_reports(item, bytes(shown.reports))
             shown.reports.clear()
         else:
             reports = _made_up(item, entry.get("details"), shown.seconds, shown.wide_error)
