@@ -64,6 +64,14 @@ class Test:
         return next((turn for turn in self.turns if turn.execution.failed), None)
 
     @property
+    def in_doubt(self) -> bool:
+        """Whether its normal runs leave anything to diagnose."""
+        if not (alone := self.evidence.alone()):
+            return False
+        gave_up = bool(self.turns) and self.turns[0].execution.gave_up
+        return self.failing_turn is not None or (alone[0].execution.failed and not gave_up)
+
+    @property
     def slot(self) -> Slot | None:
         """Where it failed in the sequence, or else first ran."""
         return (self.failing_turn or self.turns[0]).log.slot if self.turns else None

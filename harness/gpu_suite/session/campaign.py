@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from gpu_suite.device.states.base import State
 from gpu_suite.diagnosis.evidence import Purpose
@@ -15,10 +16,12 @@ from gpu_suite.model.text import count
 from gpu_suite.session import isolation, leaks, states
 from gpu_suite.session.commands import Commands
 from gpu_suite.session.context import Context
-from gpu_suite.session.diagnosing import Diagnosis
 from gpu_suite.session.machines import Machines
 from gpu_suite.session.reporting import Reporter
 from gpu_suite.session.sequence import Sequencer, Tally
+
+if TYPE_CHECKING:
+    from gpu_suite.session.diagnosing import Diagnosis
 
 
 class Campaign:
@@ -36,7 +39,6 @@ class Campaign:
         self.known_states = known_states
         self.commands = commands
         self.reporter = reporter
-        self.diagnosis = Diagnosis(context, commands)
         self.tally = Tally()
         self.urgency: Callable[[Test], Any] = lambda test: 0  # the least go first in a time budget
         self._machines = machines
@@ -48,6 +50,12 @@ class Campaign:
             for test in tests
             if (names := states.states_for(test, context.settings.states, known_states))
         }
+
+    @cached_property
+    def diagnosis(self) -> "Diagnosis":
+        from gpu_suite.session.diagnosing import Diagnosis  # which a green run need not load
+
+        return Diagnosis(self.context, self.commands)
 
     def run(self) -> None:
         """Every phase that the mode has, over all the tests."""
@@ -61,7 +69,7 @@ class Campaign:
         if (halt := self.tally.halt) is not None and halt.how != "fail":
             return
         self._isolation(set(in_sequence))
-        if self._mode.compares or self._width() > 1:
+        if (self._mode.compares or self._width() > 1) and any(test.in_doubt for test in self.tests):
             self.diagnosis.examine([*self._order, *(t for t in self.tests if t not in self._order)])
         if self.context.policy.leaks is not Leaks.OFF:
             leaks.follow_leads(self.context, self.tests)
@@ -121,7 +129,8 @@ class Campaign:
                 mode.isolates_all and test.failing_turn is None and test.turns[0].execution.answered
             ):
                 optional.append(test)
-        self.diagnosis.prepare([*needed, *optional])
+        if failed:
+            self.diagnosis.prepare([*needed, *optional])
         if self._budget is None:
             wanted = {*needed, *optional}
             self._isolate([test for test in self.tests if test in wanted], None)

@@ -79,7 +79,7 @@ class Diagnosis:
 
     def examine(self, tests: Sequence[Test], suite: Sequence[Test] | None = None) -> None:
         """`suite` has the tests that may have left files behind, if not `tests`."""
-        doubtful = [test for test in tests if _in_doubt(test)]
+        doubtful = [test for test in tests if test.in_doubt]
         doubtful = [t for t in doubtful if self._context.finding(t).reason is not Reason.MACHINE]
         if not doubtful:
             return
@@ -339,14 +339,6 @@ class Diagnosis:
                 elif isinstance(found.applied.state, Twice):
                     self._explainer.add(found.test, bench.slot, bench.confirming_width)
         self._explainer.run(self._deadline)
-
-
-def _in_doubt(test: Test) -> bool:
-    """Whether its normal runs leave anything to diagnose."""
-    if not (alone := test.evidence.alone()):
-        return False
-    gave_up = bool(test.turns) and test.turns[0].execution.gave_up
-    return test.failing_turn is not None or (alone[0].execution.failed and not gave_up)
 
 
 def _likely_cause(subject: Subject) -> Ref | None:

@@ -4,6 +4,7 @@ import gc
 import hashlib
 import json
 import os
+import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -54,16 +55,27 @@ def _undisturbed() -> Iterator[None]:
             gc.enable()
 
 
+@contextmanager
+def _giving_way() -> Iterator[None]:
+    """A trial's thread would wait 5 ms for the interpreter after each of its system calls."""
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(0.0001)
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(usual)
+
+
 def warm_up(config: pytest.Config) -> None:
     """Import now what the end of the run needs, while there is only a worker to wait for."""
     # What fails here fails again where it is needed, and is told.
-    with _undisturbed(), compat.unwatched_imports(config), suppress(Exception):
+    with _undisturbed(), _giving_way(), compat.unwatched_imports(config), suppress(Exception):
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("OPENBLAS_THREAD_TIMEOUT", "4")  # or its new threads spin for 0.1 s
             import_module("numpy")
         for name in ("history.regressions", "history.frames", "history.tables"):
             import_module(f"gpu_suite.{name}")
-        import_module("gpu_suite_reports.page").prepare()
+        import_module("gpu_suite_reports.run_page").page.prepare()
 
 
 def _check_writable(path: Path, option: str) -> None:
