@@ -129,7 +129,9 @@ class Results:
             run,
             tests,
             {verdict: seen[verdict] for verdict in VERDICTS if verdict in seen},
-            records(tests.iloc[places].assign(place=places, folder=run.get("folder"))),
+            records(tests.iloc[places].assign(place=places, folder=run.get("folder")))
+            if places
+            else [],
         )
 
     @property

@@ -7,7 +7,7 @@ touched between tests. Nothing is imported, and CUDA is not started.
 import os
 import random
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -25,29 +25,39 @@ _process = 0
 
 
 def seed(seeds: Seeds) -> None:
-    """In a forked worker, a generator that the template has used or seeded stays as it is."""
     global _process
-    first, _process = not _process, os.getpid()
+    _process = os.getpid()
     for source, number in seeds.items():
         name = _KINDS[source][0]
-        if source in _as_left:
-            with attempt(f"seeding {name}"):
-                module, look, left = _as_left[source]
-                if look() == left:
-                    in_force[source] = number
-                    _apply(source, module)
-        elif source in in_force:
-            in_force[source] = number
-        elif first and not (imported(name) and _seeded_at_start()):
+        if not (imported(name) and _seeded_at_start()):
             in_force[source] = number
             when_imported(name, partial(_apply, source))
 
 
-def _apply(source: str, module: Any) -> None:
+def unused() -> list[str]:
+    """In a template: the generators that it has neither used nor seeded. Its forks seed these."""
+    found = [source for source in in_force if source not in _as_left]
+    for source, (_, look, left) in _as_left.items():
+        with attempt(f"seeding {_KINDS[source][0]}"):
+            found += [source] * (look() == left)
+    return found
+
+
+def seed_again(sources: Sequence[str], number: int, last: bool) -> None:
+    """In a fork. `last`: it will not be a template itself."""
+    global _process
+    _process = os.getpid()
+    for source in sources:
+        in_force[source] = number
+        if source in _as_left:
+            _apply(source, _as_left[source][0], last)
+
+
+def _apply(source: str, module: Any, last: bool = False) -> None:
     name, sow = _KINDS[source]
     with attempt(f"seeding {name}"):
         look = sow(module, in_force[source])
-        _as_left[source] = module, look, look()
+        _as_left[source] = module, look, None if last else look()
 
 
 def _seeded_at_start() -> bool:

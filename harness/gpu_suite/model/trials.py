@@ -66,6 +66,7 @@ class Trial:
     # seed. "fresh": one with a seed of its own, unless the tests then come out otherwise.
     start: Literal["fork", "plain", "fresh"] = "fork"
     shared: bool = False  # other trials will import the same files, so a template pays off
+    followed: bool = False  # at once by one of those, whose fork can be made meanwhile
     # It stands for a run of plain pytest: its passes may be reported, its uncaptured output
     # reaches the terminal, and the end of its session and of its process counts.
     official: bool = False

@@ -28,6 +28,9 @@ from gpu_suite.runner.muting import forget_passes
 from gpu_suite.runner.outputs import STACK_SIGNAL, STOP_SIGNAL, Outputs
 
 
+_NO_TEARDOWN = pytest.Collector.teardown
+
+
 class _Queued(NamedTuple):
     order: Order
     item: pytest.Item | None
@@ -274,7 +277,12 @@ class Executor:
         staying: Iterable[object] = nextitem.listchain() if nextitem is not None else ()
         for node, finalizers in compat.finalizers(self._session):
             if node is not item and node not in staying:
-                finalizers[:] = [partial(self._finalize, each) for each in finalizers]
+                real = (
+                    each
+                    for each in finalizers
+                    if getattr(each, "__func__", None) is not _NO_TEARDOWN
+                )
+                finalizers[:] = [partial(self._finalize, each) for each in real]
 
     def _finalize(self, finalizer: Callable[[], object]) -> None:
         __tracebackhide__ = True

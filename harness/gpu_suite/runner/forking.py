@@ -15,6 +15,7 @@ from typing import Any
 
 import pytest
 
+from gpu_suite.device import generators
 from gpu_suite.device.context import cuda_started
 from gpu_suite.watch import audit
 
@@ -48,18 +49,24 @@ class Forker:
                 stream.flush()
         gc.freeze()
         gc.collect()  # empties the free lists, whose blocks lie in as many pages
-        self._seeded = random.getstate()
+        self._unused = generators.unused()
+        self._seeded = None if "random" in self._unused else random.getstate()
         self._fork = _fork if len(os.listdir(_TASKS)) > 1 else os.fork
 
-    def fork(self, exit_handlers: bool) -> int:
-        """Fork a child that differs from its template as little as it can."""
+    def fork(self, exit_handlers: bool, seed: int, last: bool) -> int:
+        """Fork a child that differs from its template as little as it can.
+
+        `last`: it will not be a template itself.
+        """
         gc.freeze()  # or a child's first collection would copy every page
         pid = self._fork()
         if pid == 0:
             os.setsid()
             if not exit_handlers:
                 atexit._clear()  # what the template set up is the template's to clean up
-            random.setstate(self._seeded)  # Python reseeds a child, and undoes a conftest's seed
+            if self._seeded is not None:  # Python reseeds a child, and undoes a conftest's seed
+                random.setstate(self._seeded)
+            generators.seed_again(self._unused, seed, last)
         return pid
 
 

@@ -27,6 +27,7 @@ def kill_tree(pid: int) -> None:
         family = [leader := psutil.Process(pid), *leader.children(recursive=True)]
     kill_group(pid)
     for member in family:
+        kill_group(member.pid)
         with suppress(psutil.Error):  # it has gone
             member.kill()
 

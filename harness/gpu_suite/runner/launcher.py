@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
+from itertools import groupby
 from pathlib import Path
 
 from gpu_suite.device import sanitizer
@@ -226,7 +227,7 @@ class Launcher:
 
         if (key := self._key(trial, stage)) is None:
             return build()
-        ready = self._from_template(key, build)
+        ready = self._from_template(key, build, trial.followed and stage == _COLLECTED)
         if ready is None and (name := self._pauses.get(key)):
             ready = self._from_template((key, name), partial(build, name))
         return self._advance(ready, trial, stage, cancel) if ready else build()
@@ -257,7 +258,9 @@ class Launcher:
                         ready.process.dismiss(_SESSION_END)
         return configured()
 
-    def _from_template(self, key: Hashable, build: Callable[[], Ready]) -> Ready | None:
+    def _from_template(
+        self, key: Hashable, build: Callable[[], Ready], another: bool = False
+    ) -> Ready | None:
         """None if what `build` makes is known to be no template."""
         with self._building[key]:
             if key in self._unsafe:
@@ -273,7 +276,7 @@ class Launcher:
                 if not self._keep(key, template):
                     return template  # no good as a template, but it can run this trial itself
             try:
-                child = template.process.fork()
+                child = template.process.fork(another)
             except Closed:
                 self._unsafe.add(key)
                 self._templates.pop(key, None)
@@ -349,15 +352,17 @@ class Launcher:
         """End every template and every waiting interpreter. More can be made afterwards."""
         with self._lock:
             waiting = [ready for each in self._waiting.values() for ready in each]
-            templates = sorted(
-                self._templates.values(), key=lambda r: (-r.stage, -r.paused, -len(r.preloaded))
-            )
+            templates = sorted(self._templates.values(), key=_depth, reverse=True)
             self._waiting.clear()
             self._templates.clear()
         _dismiss([ready for ready in waiting if not ready.told], 0)
         _dismiss([ready for ready in waiting if ready.told], grace)
-        for template in templates:  # one by one: each must outlive its children
-            template.process.dismiss(grace)
+        for _, siblings in groupby(templates, _depth):  # each must outlive its children
+            _dismiss(list(siblings), grace)
+
+
+def _depth(template: Ready) -> tuple[int, bool, int]:
+    return template.stage, template.paused, len(template.preloaded)
 
 
 def _collect(trial: Trial) -> messages.Collect:
@@ -367,7 +372,7 @@ def _collect(trial: Trial) -> messages.Collect:
 
 def _dismiss(workers: Sequence[Ready], grace: float) -> None:
     for ready in workers:
-        ready.process.tell(messages.Exit())
+        ready.process.ask_to_leave(grace)
     for ready in workers:
         ready.process.dismiss(grace)
 

@@ -23,7 +23,6 @@ class Start(NamedTuple):
     options: dict[str, Any]
     roots: dict[str, str]
     main: tuple[str | None, str | None]
-    seed: int  # the origin's: a fork derives its own from it
     seeds: dict[str, int]  # of its generators
 
 
@@ -91,6 +90,7 @@ class Check(NamedTuple):
 
 class Fork(NamedTuple):
     stem: str
+    seed: int  # of the child's generators
 
 
 class Poll(NamedTuple):

@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
+from dataclasses import dataclass
 from typing import TypeVar
 
 from gpu_suite.hashing import seeding
@@ -53,10 +54,11 @@ class Workspace:
     def new_stem(self) -> str:
         return os.path.join(self.folder, f"w{next(self._numbers)}")
 
-    def guard(self, pid: int, alive: bool) -> None:
+    def guard(self, pid: int | None, alive: bool) -> None:
         assert self._guardian.stdin is not None
-        with suppress(OSError, ValueError):
-            self._guardian.stdin.write(b"%s%d\n" % (b"+" if alive else b"-", pid))
+        if pid is not None:
+            with suppress(OSError, ValueError):
+                self._guardian.stdin.write(b"%s%d\n" % (b"+" if alive else b"-", pid))
 
     def close(self) -> None:
         assert self._guardian.stdin is not None
@@ -68,6 +70,15 @@ class Workspace:
             self._guardian.kill()
             self._guardian.wait()
             shutil.rmtree(self.folder, ignore_errors=True)
+
+
+@dataclass
+class _Child:
+    """A fork that has been ordered, and is no trial's yet."""
+
+    stem: str
+    connection: Connection
+    pid: int | None = None  # until its template has answered
 
 
 class Process:
@@ -89,7 +100,9 @@ class Process:
         self._workspace = workspace
         self._interpreter = interpreter
         self._pid = pid
-        self._guarded = pid or interpreter.popen.pid
+        self._next: _Child | None = None
+        # The guardian finds a fork among its keeper's descendants.
+        self._guarded = None if pid and interpreter.kept else pid or interpreter.popen.pid
         self._born = keeper.now() if template else 0
         self._gone = self._ended = False
         self._lock = threading.RLock()  # a template answers one thread at a time
@@ -116,7 +129,7 @@ class Process:
     ) -> "Process":
         """`seeded`: with the run's hash seed, unless another is `given`."""
         origin = workspace.origin
-        own = derived(origin.seed, os.path.basename(stem))
+        own = _seed_for(origin, stem)
         seeds, hash_seed = all_from(own) | dict(given), origin.hash_seed if seeded else own
         hash_seed = seeds.pop(HASH, hash_seed)
         if origin.hash_seed is None:  # the user's holds
@@ -134,31 +147,52 @@ class Process:
         if RANDOMLY in seeds:
             options["randomly_seed"] = seeds.pop(RANDOMLY)
         where = options, {**origin.roots}, origin.main
-        process.tell(messages.Start(stem, *how, *where, origin.seed, seeds))
+        process.tell(messages.Start(stem, *how, *where, seeds))
         return process
 
     def tell(self, command: Message) -> None:
         with suppress(Closed), self._lock:  # a dead worker is found out at the next receive
             self.channel.send(command)
 
-    def ask(self, command: Message, answer: type[M], patience: float, also: int | None = None) -> M:
+    def ask(self, command: Message, answer: type[M], patience: float) -> M:
         with self._lock:
+            self._hear_of_fork()
             self.channel.send(command)
-            if also is not None:
-                self.channel.send_descriptor(also)
-            try:
-                return expected(answer, self.channel.receive(patience))
-            except TimeoutError:
-                guardian.kill_group(self.pid)  # a late answer would be taken for the next one's
-                raise Closed from None
+            return self._answer(answer, patience)
 
-    def fork(self) -> "Process":
+    def _answer(self, kind: type[M], patience: float) -> M:
+        try:
+            return expected(kind, self.channel.receive(patience))
+        except TimeoutError:
+            guardian.kill_group(self.pid)  # a late answer would be taken for the next one's
+            raise Closed from None
+
+    def fork(self, another: bool = False) -> "Process":
+        """With `another`, the next child is forked while this one runs."""
+        with self._lock:
+            next_child = self._next or self._order_fork()
+            self._hear_of_fork()
+            self._next = None
+            self.children += 1
+            stem, connection, pid = next_child.stem, next_child.connection, next_child.pid
+            child = Process(self._workspace, stem, self._interpreter, connection, self, pid)
+            if another:
+                with suppress(Closed):  # the next trial will find that out
+                    self._order_fork()
+            return child
+
+    def _order_fork(self) -> "_Child":
         stem = self._workspace.new_stem()
         ours, theirs = connected()
-        with closing(ours), closing(theirs), self._lock:
-            pid = self.ask(messages.Fork(stem), messages.Forked, 60, also=theirs.fileno()).pid
-            self.children += 1
-            return Process(self._workspace, stem, self._interpreter, ours, self, pid)
+        self._next = _Child(stem, ours)
+        with closing(theirs):
+            self.channel.send(messages.Fork(stem, _seed_for(self._workspace.origin, stem)))
+            self.channel.send_descriptor(theirs.fileno())
+        return self._next
+
+    def _hear_of_fork(self) -> None:
+        if self._next is not None and self._next.pid is None:
+            self._next.pid = self._answer(messages.Forked, 60).pid
 
     def _poll(self) -> int | None:
         if self.template is None:
@@ -261,11 +295,21 @@ class Process:
             with template._lock:
                 template.children -= 1
 
-    def dismiss(self, grace: float) -> None:
-        """End one that waits for a command."""
+    def ask_to_leave(self, grace: float) -> None:
+        """Of one that waits for a command. A fork that no trial has taken goes first."""
+        if self._next is not None:
+            with closing(self._next.connection), suppress(Closed):
+                self.fork().dismiss(grace)
         self.tell(messages.Exit())
+
+    def dismiss(self, grace: float) -> None:
+        self.ask_to_leave(grace)
         self.end(grace, orderly=True)
         self.outputs.clear()
+
+
+def _seed_for(origin: Origin, stem: str) -> int:
+    return derived(origin.seed, os.path.basename(stem))
 
 
 def expected(kind: type[M], message: Message) -> M:

@@ -24,7 +24,6 @@ from gpu_suite import hashing
 from gpu_suite.device import context, generators, problems
 from gpu_suite.gating import CARDS, WORKER
 from gpu_suite.model.interventions import Intervention
-from gpu_suite.model.seeds import all_from, derived
 from gpu_suite.runner import compat, exiting, forking, junit, messages, muting, preloading
 from gpu_suite.runner.channel import Channel, Closed, plain
 from gpu_suite.runner.executor import Executor
@@ -89,8 +88,8 @@ class Worker:
                     last_safe = self._checkpoints.last_safe if self._checkpoints else None
                     objection, self._forker = self._objection(), forking.Forker()
                     self._channel.send(messages.Checked(objection, last_safe))
-                case messages.Fork(stem):
-                    self._fork(stem)
+                case messages.Fork(stem, seed):
+                    self._fork(stem, seed, last=until is messages.Run)
                 case messages.Poll(pid):
                     pid, status = os.waitpid(pid, os.WNOHANG)
                     code = os.waitstatus_to_exitcode(status) if pid else None
@@ -136,11 +135,11 @@ class Worker:
         self._channel.send(messages.Paused())
         self._serve(messages.Resume)
 
-    def _fork(self, stem: str) -> None:
+    def _fork(self, stem: str, seed: int, last: bool) -> None:
         descriptor = self._channel.receive_descriptor()
         own_end = not self._in_session or (self._setup is not None and self._setup.official)
         self._forking = True
-        pid = self._forker.fork(exit_handlers=own_end)
+        pid = self._forker.fork(own_end, seed, last)
         self._forking = False
         if pid:
             os.close(descriptor)
@@ -150,7 +149,6 @@ class Worker:
         self._outputs.move_to(stem)
         self._outputs.adopt(self._config)
         self._owns_session, self._forked = own_end, True
-        generators.seed(all_from(derived(self._start.seed, os.path.basename(stem))))
         if self._setup is None:
             return
         self._instruments.moved()

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import pairwise
 
 from gpu_suite.device.streams import ONE_CONNECTION
 from gpu_suite.diagnosis.evidence import Circumstance, Purpose
@@ -70,18 +71,24 @@ class Isolation:
 
     def run(self, tests: Sequence[Test], width: int, deadline: float | None = None) -> None:
         lab = self._context.lab
-        per_file = Counter(test.ref.path for test in tests)
+        per_file = Counter(paths := [test.ref.path for test in tests])
         with suppress(OutOfTime):
-            jobs = (self._quickest(self._job(test, per_file[test.ref.path] > 1)) for test in tests)
+            jobs = (
+                self._quickest(self._job(test, per_file[path] > 1, width > 1 and path == next_path))
+                for test, (path, next_path) in zip(tests, pairwise([*paths, None]), strict=True)
+            )
             lab.run(jobs, width, self._each, self._finished, deadline)
             while self._again and self._tally.halt is None:
                 again, self._again = self._again, []
                 lab.run(again, width, self._each, self._finished)
         self._check_endings()
 
-    def _job(self, test: Test, shared: bool, everything: bool = False) -> Job:
+    def _job(
+        self, test: Test, shared: bool, followed: bool = False, everything: bool = False
+    ) -> Job:
         trials = self._context.trials
-        trial = replace(trials.of([test], None if everything else ()), shared=shared)
+        trial = trials.of([test], None if everything else ())
+        trial = replace(trial, shared=shared, followed=followed)
         if test.turns:
             trial = replace(trial, limit=trials.limit_for(test))
         else:

@@ -97,6 +97,11 @@ class Machines:
         for slot in self.slots:
             slot.host.expect(slot.placed(self._opening), 1, begin=True)
 
+    def start_loading(self) -> None:
+        """Without a sequence, the first template loads its plugins meanwhile."""
+        for host in self.hosts:
+            host.expect(Trial((), official=True), 1, begin=False)
+
     def stop_collecting(self) -> bool:
         """End those workers. True if there were any."""
         return any([host.forget() for host in self.hosts])  # noqa: C419

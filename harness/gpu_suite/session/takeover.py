@@ -139,6 +139,8 @@ class Takeover:
         config.stash[gating.CARDS] = max(len(s.machine.together) for s in self._machines.slots)
         if self._settings.mode.runs_sequence and self._whole_suite:
             self._machines.start_collecting()
+        elif self._whole_suite:
+            self._machines.start_loading()
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(
