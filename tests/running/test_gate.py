@@ -23,6 +23,17 @@ def test_a_status_from_sessionfinish_counts_beside_a_known_failure(suite, mode):
     assert (result.status, result.counts) == (7, {"passed": 1, "xfailed": 1})
 
 
+@pytest.mark.parametrize("mode", MODES)
+def test_a_hook_that_demands_a_pass_finds_it(suite, mode):
+    conftest = """
+        def pytest_sessionfinish(session):
+            if not session.config.pluginmanager.get_plugin("terminalreporter").stats.get("passed"):
+                session.exitstatus = 1
+        """
+    suite.write(conftest=conftest, test_a="def test_a(): pass\ndef test_b(): pass")
+    assert suite.plain().status == suite.run(f"--gpu-mode={mode}").status == 0
+
+
 @pytest.mark.parametrize(("gate", "status"), [("failed", 1), ("none", 0)])
 def test_sessionfinish_sees_the_count_of_plain_pytest(suite, gate, status):
     hook = "def pytest_sessionfinish(session): print(session.testsfailed, file=open('seen', 'a'))"

@@ -24,7 +24,6 @@ from gpu_suite.runner.channel import Channel, Closed
 from gpu_suite.runner.instruments import Instruments
 from gpu_suite.runner.matching import Finder
 from gpu_suite.runner.messages import Measured, Order, Raised
-from gpu_suite.runner.muting import forget_passes
 from gpu_suite.runner.outputs import STACK_SIGNAL, STOP_SIGNAL, Outputs
 
 
@@ -175,7 +174,6 @@ class Executor:
         result = outcome, measured, account, packed, gave_up, self._wide_error, turn.note
         self._channel.send(messages.Result(*result, reason, self._outputs.sizes()))
         self._reports = []
-        forget_passes(config)
         return not measured.spent
 
     def _rounds(self, item: pytest.Item, following: Any) -> bool:

@@ -11,6 +11,7 @@ import pytest
 
 from gpu_suite.device.problems import attempt
 from gpu_suite.runner import compat
+from gpu_suite.runner.forking import implements
 
 # Options of pytest and of common plugins, and their values in a worker.
 _OFF: dict[str, Any] = {
@@ -46,6 +47,7 @@ _OFF_UNLESS_LIVE: dict[str, Any] = {
     "session_timeout": float("inf"),  # pytest-timeout's would cut a replay short
 }
 NO_FILES = _NO_REPORTS | _OFF_UNLESS_LIVE  # for a pytest that must leave the user's reports alone
+_READERS = "pytest_report_teststatus", "pytest_sessionfinish", "pytest_unconfigure"
 
 
 def options(live: bool, own_files: bool) -> dict[str, Any]:
@@ -95,11 +97,27 @@ def mute(config: pytest.Config) -> None:
     spare_cache(config)
 
 
-def forget_passes(config: pytest.Config) -> None:
-    """The terminal reporter keeps every report for a summary that a worker never prints."""
+def skip_passes(config: pytest.Config) -> None:
+    """The terminal reporter would word and keep them for a summary that a worker never prints.
+
+    Call once all conftests are loaded: a hook of the project may look at what it has kept.
+    """
     reporter: Any = config.pluginmanager.get_plugin("terminalreporter")
-    for category in ("passed", "") if reporter is not None else ():
-        reporter.stats.get(category, []).clear()
+    hooks = config.hook.pytest_runtest_logreport.get_hookimpls()
+    hook = next((each for each in hooks if each.plugin is reporter), None)
+    if hook is None or hook.wrapper or hook.hookwrapper or implements(config, _READERS):
+        return
+    tell, stream, told_of = hook.function, compat.stream_of(reporter), None
+
+    def pytest_runtest_logreport(report: pytest.TestReport) -> None:
+        nonlocal told_of  # after a failed subtest, it is the reporter that fails the test
+        if report.passed and report.nodeid != told_of and not hasattr(report, "wasxfail"):
+            stream.write("")
+        else:
+            told_of = report.nodeid
+            tell(report)
+
+    hook.function = pytest_runtest_logreport
 
 
 def forget_interrupt(config: pytest.Config, status: int) -> None:
