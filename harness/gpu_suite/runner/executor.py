@@ -52,6 +52,9 @@ class Executor:
         self._instruments = instruments
         self._outputs = outputs
         self._official = official
+        self._seeds = {} if (seed := hashing.take_seed()) is None else {HASH: seed}
+        if isinstance(seed := session.config.getoption("randomly_seed", None), int):
+            self._seeds[RANDOMLY] = seed
         self._failures_left = 0
         self.unexplained = False  # a plugin has counted a failure that no report has
         self.halted = False
@@ -74,10 +77,8 @@ class Executor:
         if run.collect_in is not None:  # first, or the watcher would put it down to a test
             gc.disable()
         self._instruments.begin(run.watching)
-        seeds = {} if (seed := hashing.take_seed()) is None else {HASH: seed}
-        if isinstance(seed := self._session.config.getoption("randomly_seed", None), int):
-            seeds[RANDOMLY] = seed
-        self._channel.send(messages.Running(self._outputs.sizes(), seeds | generators.in_force))
+        seeds = self._seeds | generators.in_force
+        self._channel.send(messages.Running(self._outputs.sizes(), seeds))
         try:
             halt = self._work_through(finder, run)
         except pytest.exit.Exception as stop:

@@ -91,18 +91,20 @@ class SessionEnd:
 
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
-        self._cleaners: set[tuple[str, str]] = set()
+        self._cleanups = {True: False, False: False}  # by whether installed plugins count
         add = config.add_cleanup
 
         def add_cleanup(func: Callable[[], None]) -> None:
             caller = sys._getframe(1)
-            self._cleaners.add((caller.f_globals.get("__name__", ""), caller.f_code.co_filename))
+            module, path = caller.f_globals.get("__name__", ""), caller.f_code.co_filename
+            for installed in self._cleanups:
+                self._cleanups[installed] |= _is_foreign(module, path, installed)
             add(func)
 
         vars(config)["add_cleanup"] = add_cleanup
 
     def has_cleanups(self, installed: bool = False) -> bool:
-        return any(_is_foreign(*each, installed) for each in self._cleaners)
+        return self._cleanups[installed]
 
     def has_hooks(self, installed: bool = False) -> bool:
         return implements(self._config, _LAST_HOOKS, installed)
