@@ -188,3 +188,33 @@ def test_a_crash_ends_even_a_daemon_before_the_next_test(suite, mode):
     )
     result = suite.run(f"--gpu-mode={mode}", "--gpu-jobs=1")
     assert result.verdicts == {"test_crash": "failed", "test_next": "passed"}
+
+
+@pytest.mark.parametrize(
+    "statement",
+    ["pytest.exit('enough', 5)", "os.kill(int(open('main').read()), 9); time.sleep(600)"],
+)
+def test_a_fork_that_was_made_ahead_ends_with_the_run(suite, statement):
+    suite.write(
+        conftest="""
+        import os
+        if not os.path.exists("main"):
+            with open("main", "w") as file: file.write(str(os.getpid()))
+        """,
+        test_a=f"""
+        import os, pytest, subprocess, time
+
+        @pytest.mark.parametrize("number", range(20))
+        def test_it(number):
+            subprocess.Popen(["sleep", "600"])
+            if number == 3:
+                {statement}
+            time.sleep(0.1)
+        """,
+    )
+    try:
+        assert suite.run("--gpu-mode=isolated", "--gpu-jobs=2").status in (5, -9)
+        assert until(lambda: not left_in(suite.path), 10), left_in(suite.path)
+    finally:
+        for stray in left_in(suite.path):
+            stray.kill()

@@ -173,3 +173,23 @@ def test_tests_that_share_a_file_or_a_port_are_no_finding(suite):
     result = suite.run("--gpu-jobs=4")
     assert (result.status, result.counts) == (0, {"passed": 4})
     assert set(result.verdicts.values()) == {"passed"}
+
+
+def test_the_others_run_once_each_after_one_has_killed_its_template(suite):
+    suite.write(
+        test_a="""
+        import os, pytest, random
+
+        @pytest.mark.parametrize("number", range(12))
+        def test_it(number):
+            with open("ran", "a") as file: print(number, random.random(), file=file)
+            if number == 3:
+                os.kill(os.getppid(), 9)
+        """
+    )
+    result = suite.run("--gpu-mode=isolated", "--gpu-jobs=2")
+    assert (result.status, result.counts) == (0, {"passed": 12})
+    numbers, drawn = zip(
+        *map(str.split, (suite.path / "ran").read_text().splitlines()), strict=True
+    )
+    assert sorted(map(int, numbers)) == [*range(12)] and len({*drawn}) == 12

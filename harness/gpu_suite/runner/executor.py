@@ -26,7 +26,6 @@ from gpu_suite.runner.matching import Finder
 from gpu_suite.runner.messages import Measured, Order, Raised
 from gpu_suite.runner.outputs import STACK_SIGNAL, STOP_SIGNAL, Outputs
 
-
 _NO_TEARDOWN = pytest.Collector.teardown
 
 

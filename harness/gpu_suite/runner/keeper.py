@@ -34,7 +34,9 @@ def split(channel: int, report: int) -> None:
             pid, status = os.wait()
             if pid == worker:
                 os.write(report, b"%d\n" % os.waitstatus_to_exitcode(status))
-        except OSError:  # no child is left, or nobody listens
+        except BrokenPipeError:
+            pass  # the main process was killed, and the guardian will look for the orphans here
+        except OSError:  # no child is left
             os._exit(0)
 
 

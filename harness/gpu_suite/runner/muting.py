@@ -103,7 +103,7 @@ def skip_passes(config: pytest.Config) -> None:
     Call once all conftests are loaded: a hook of the project may look at what it has kept.
     """
     reporter: Any = config.pluginmanager.get_plugin("terminalreporter")
-    hooks = config.hook.pytest_runtest_logreport.get_hookimpls()
+    hooks: Any = config.hook.pytest_runtest_logreport.get_hookimpls()
     hook = next((each for each in hooks if each.plugin is reporter), None)
     if hook is None or hook.wrapper or hook.hookwrapper or implements(config, _READERS):
         return

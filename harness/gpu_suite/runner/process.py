@@ -156,9 +156,15 @@ class Process:
 
     def ask(self, command: Message, answer: type[M], patience: float) -> M:
         with self._lock:
-            self._hear_of_fork()
-            self.channel.send(command)
-            return self._answer(answer, patience)
+            try:
+                self._hear_of_fork()
+                self.channel.send(command)
+                return self._answer(answer, patience)
+            except Closed:
+                if self._next is not None:  # nobody could tell how it ends, so it gets no trial
+                    self._next.connection.close()
+                    self._next = None
+                raise
 
     def _answer(self, kind: type[M], patience: float) -> M:
         try:

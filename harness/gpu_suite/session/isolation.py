@@ -75,7 +75,7 @@ class Isolation:
         with suppress(OutOfTime):
             jobs = (
                 self._quickest(self._job(test, per_file[path] > 1, width > 1 and path == next_path))
-                for test, (path, next_path) in zip(tests, pairwise([*paths, None]), strict=True)
+                for test, (path, next_path) in zip(tests, pairwise([*paths, ""]), strict=True)
             )
             lab.run(jobs, width, self._each, self._finished, deadline)
             while self._again and self._tally.halt is None:
