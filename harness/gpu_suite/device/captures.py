@@ -41,12 +41,12 @@ def open_captures() -> set[str]:
         status, capturing = cuda.cuStreamIsCapturing(handle) if alive() else (0, 0)
         if int(status) or not int(capturing):
             _begun.pop(handle, None)
-    owners = {owner for owner, _ in list(_begun.values())}
-    if not owners and context.current_device() is not None:
-        status, _ = cuda.cuStreamIsCapturing(_LEGACY_STREAM)
-        if int(status) == _CAPTURE_IMPLICIT:
-            return {"context"}
-    return owners
+    if _begun:
+        return {owner for owner, _ in list(_begun.values())}
+    if int(cuda.cuCtxGetDevice()[0]):  # this thread has no context
+        return set()
+    status, _ = cuda.cuStreamIsCapturing(_LEGACY_STREAM)
+    return {"context"} if int(status) == _CAPTURE_IMPLICIT else set()
 
 
 def wait_for_device() -> int | None:

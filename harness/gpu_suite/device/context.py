@@ -128,20 +128,22 @@ def current_device() -> int | None:
 
 def active_devices() -> list[int]:
     """The devices on which this process has a context, whichever thread made it."""
-    if not cuda_started():
+    if driver() is None or ((current := current_device()) is None and not cuda_started()):
         return []
+    return [device for device in _devices() if device == current or _has_primary(device)]
+
+
+def _devices() -> range:
     status, count = _driver.cuDeviceGetCount()
-    if int(status):
-        return []
-    current = current_device()
-    return [device for device in range(count) if device == current or _has_primary(device)]
+    return range(0 if int(status) else count)
 
 
 def _destroyed() -> bool:
     """Whether this thread's context is. It stays current all the same."""
-    with suppress(AttributeError, RuntimeError):  # before CUDA 12
+    try:
         return int(_driver.cuCtxGetId(_driver.cuCtxGetCurrent()[1])[0]) == _CONTEXT_IS_DESTROYED
-    return False
+    except (AttributeError, RuntimeError):  # before CUDA 12
+        return False
 
 
 def _has_primary(device: int) -> bool:
@@ -166,23 +168,35 @@ def primary_context(device: int) -> Iterator[None]:
         _driver.cuDevicePrimaryCtxRelease(device)
 
 
+def _is_current(device: int) -> bool:
+    """Of a device's active primary context."""
+    context = checked(_driver.cuDevicePrimaryCtxRetain(device))
+    _driver.cuDevicePrimaryCtxRelease(device)
+    return int(context) == int(_driver.cuCtxGetCurrent()[1])
+
+
+def _in_each_context(name: str, *arguments: int) -> Iterator[tuple[Any, ...]]:
+    """A driver function's answers in this thread's context and in every other primary one."""
+    if (current := current_device()) is not None:
+        yield getattr(_driver, name)(*arguments)
+    for device in _devices() if _driver else ():
+        if _has_primary(device) and not (device == current and _is_current(device)):
+            with primary_context(device):
+                answer = getattr(_driver, name)(*arguments)
+            yield answer
+
+
 def busy() -> bool:
     """Whether a default stream has work queued. This does not wait. Raises DriverError."""
-    answers = [_driver.cuStreamQuery(0)] if current_device() is not None else []
-    for device in active_devices():
-        with primary_context(device):
-            answers.append(_driver.cuStreamQuery(0))
+    answers = list(_in_each_context("cuStreamQuery", 0))
     finished = [checked(answer) for answer in answers if int(answer[0]) != _NOT_READY]
     return len(finished) < len(answers)
 
 
 def synchronize() -> None:
     """Wait for this thread's context and for every primary one. Raises DriverError."""
-    if current_device() is not None:
-        checked(_driver.cuCtxSynchronize())
-    for device in active_devices():
-        with primary_context(device):
-            checked(_driver.cuCtxSynchronize())
+    for answer in _in_each_context("cuCtxSynchronize"):
+        checked(answer)
 
 
 def healthy() -> bool:
@@ -196,8 +210,11 @@ def healthy() -> bool:
 def limit(device: int, name: str) -> int:
     """A limit of the context on an active device, such as ``STACK_SIZE``. Raises DriverError."""
     which = getattr(_driver.CUlimit, f"CU_LIMIT_{name}")
-    if device == current_device():
-        return int(checked(_driver.cuCtxGetLimit(which)))
+    status, current = _driver.cuCtxGetDevice()
+    if not int(status) and int(current) == device:
+        status, value = _driver.cuCtxGetLimit(which)
+        if int(status) != _CONTEXT_IS_DESTROYED:
+            return int(checked((status, value)))
     with primary_context(device):
         return int(checked(_driver.cuCtxGetLimit(which)))
 

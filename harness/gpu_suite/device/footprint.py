@@ -46,7 +46,7 @@ class Footprint:
         if self._unavailable:
             return None
         try:
-            if any(device not in self._handles for device in devices):
+            if not self._handles.keys() >= {*devices}:
                 self._open_patiently(devices)
         except Exception as error:
             self._unavailable = True

@@ -75,8 +75,7 @@ class Meter:
         code = None
         with attempt(_HEALTH), suppress(context.DriverError):
             code = captures.wait_for_device()
-            if context.cuda_started():
-                self._note_local(context.active_devices())
+            self._note_local(context.active_devices())
         return code
 
     def glance(self) -> tuple[int | None, bool | None]:

@@ -23,6 +23,7 @@ DEFAULTS = ChainMap(
     },
     *(kind.defaults for kind in libraries.KINDS),
 )
+_default = cache(DEFAULTS.__getitem__)
 
 
 def gpu_settings(deep: bool) -> dict[str, str]:
@@ -30,10 +31,11 @@ def gpu_settings(deep: bool) -> dict[str, str]:
     settings = {}
     with attempt("reading GPU settings"):
         for key, read in _readers(deep):
-            # A version or a build may lack it, and a fatal error hides those of the context.
-            with suppress(Exception):
-                if (text := str(read())) != DEFAULTS[key]:
+            try:
+                if (text := str(read())) != _default(key):
                     settings[key] = text
+            except Exception:
+                pass  # a version or a build may lack it, and a fatal error hides the context's
     return settings
 
 
@@ -67,16 +69,20 @@ def _readers(deep: bool) -> Readers:
         for owner in captures.open_captures():
             yield f"{owner}:stream-capture", lambda: "open"
     if device is not None:
-        present = (kind.name for kind in libraries.KINDS if kind.name in libraries.watched())
-        keys = (f"{name}:current-device" for name in present)
-        yield next(filter(DEFAULTS.__contains__, keys), "context:current-device"), lambda: device
+        yield _device_key(tuple(libraries.watched())), lambda: device
     for library in loaded:
         with suppress(Exception):  # a test has wrecked the library
             yield from library.settings(device, deep)
 
 
+@cache
+def _device_key(present: tuple[str, ...]) -> str:
+    keys = (f"{kind.name}:current-device" for kind in libraries.KINDS if kind.name in present)
+    return next(filter(DEFAULTS.__contains__, keys), "context:current-device")
+
+
 def _limit(devices: list[int], name: str) -> int:
-    return max(context.limit(device, name) for device in devices)
+    return max([context.limit(device, name) for device in devices])
 
 
 def _pending_error() -> str:

@@ -4,12 +4,15 @@ import gc
 import threading
 import weakref
 from contextlib import suppress
+from operator import methodcaller
 from types import ModuleType
 from typing import Any
 
 from gpu_suite.device.libraries.base import Allocator, Usage
 from gpu_suite.device.observing import before_call
 from gpu_suite.device.problems import attempt
+
+_TOTAL, _USED = methodcaller("total_bytes"), methodcaller("used_bytes")
 
 
 def device_pools(pool: object) -> list[Any]:
@@ -56,8 +59,7 @@ class Pools:
         parts = self._parts()
         if not parts and not self._peak:
             return None
-        reserved = sum(part.total_bytes() for part in parts)
-        used = sum(part.used_bytes() for part in parts)
+        reserved, used = sum(map(_TOTAL, parts)), sum(map(_USED, parts))
         return Usage(used, reserved, self._peak, max(reserved, self._reserved_peak))
 
     def allocated(self) -> bool:
@@ -71,7 +73,7 @@ class Pools:
         return parts
 
     def _reserved(self) -> int:
-        return sum(part.total_bytes() for part in self._parts())
+        return sum(map(_TOTAL, self._parts()))
 
     def alloc_postprocess(self, mem_ptr: int, **_: int) -> None:
         if mem_ptr:  # the pool counts a request before it knows whether the card can meet it
@@ -83,11 +85,11 @@ class Pools:
     ) -> None:
         if mem_ptr:
             # Memory that outlives its pool is freed with no notice; its address then comes again.
-            self._used = True
-            self._level += mem_size - self._sizes.get(mem_ptr, 0)
-            self._sizes[mem_ptr] = mem_size
-            if self._level > self._peak:
-                self._peak = self._level
+            sizes, self._used = self._sizes, True
+            self._level = level = self._level + mem_size - sizes.get(mem_ptr, 0)
+            sizes[mem_ptr] = mem_size
+            if level > self._peak:
+                self._peak = level
 
     def free_postprocess(
         self, device_id: int, mem_size: int, mem_ptr: int, pmem_id: int, **_: int
