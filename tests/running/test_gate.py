@@ -34,6 +34,25 @@ def test_a_hook_that_demands_a_pass_finds_it(suite, mode):
     assert suite.plain().status == suite.run(f"--gpu-mode={mode}").status == 0
 
 
+def test_a_fixture_finds_the_passes_that_it_finds_in_plain_pytest(suite):
+    suite.write(
+        test_a="""
+        import pytest
+
+        @pytest.fixture(scope="session", autouse=True)
+        def quiet(pytestconfig):
+            yield
+            stats = pytestconfig.pluginmanager.get_plugin("terminalreporter").stats
+            assert not any(report.capstdout for report in stats.get("passed", []))
+
+        def test_loud(): print("a warning")
+        def test_last(): pass
+        """
+    )
+    ours = suite.run("--gpu-mode=sequence", "--gpu-bisect-time=0")
+    assert suite.plain().status == ours.status == 1
+
+
 @pytest.mark.parametrize(("gate", "status"), [("failed", 1), ("none", 0)])
 def test_sessionfinish_sees_the_count_of_plain_pytest(suite, gate, status):
     hook = "def pytest_sessionfinish(session): print(session.testsfailed, file=open('seen', 'a'))"

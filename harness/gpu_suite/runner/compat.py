@@ -121,14 +121,8 @@ def basetemp(config: pytest.Config) -> str | None:
 
 def move_basetemp(config: pytest.Config, path: str) -> None:
     factory: Any = getattr(config, "_tmp_path_factory", None)
-
-    def getbasetemp() -> Path:  # most forks never ask, and a path is dear to them
-        del factory.getbasetemp
-        factory._given_basetemp = config.rootpath / path
-        return Path(factory.getbasetemp())
-
     if factory is not None:
-        factory._basetemp, factory.getbasetemp = None, getbasetemp
+        factory._given_basetemp, factory._basetemp = config.rootpath / path, None
 
 
 def conftests(config: pytest.Config) -> list[Path]:

@@ -47,6 +47,7 @@ _OFF_UNLESS_LIVE: dict[str, Any] = {
     "session_timeout": float("inf"),  # pytest-timeout's would cut a replay short
 }
 NO_FILES = _NO_REPORTS | _OFF_UNLESS_LIVE  # for a pytest that must leave the user's reports alone
+_MOST_PASSES = 5_000
 _READERS = "pytest_report_teststatus", "pytest_sessionfinish", "pytest_unconfigure"
 
 
@@ -97,10 +98,10 @@ def mute(config: pytest.Config) -> None:
     spare_cache(config)
 
 
-def skip_passes(config: pytest.Config) -> None:
-    """The terminal reporter would word and keep them for a summary that a worker never prints.
+def spare_passes(config: pytest.Config) -> None:
+    """The terminal reporter would word each and keep them all, for a summary that nobody prints.
 
-    Call once all conftests are loaded: a hook of the project may look at what it has kept.
+    Call once all conftests are loaded: a hook of the project may need them all.
     """
     reporter: Any = config.pluginmanager.get_plugin("terminalreporter")
     hooks: Any = config.hook.pytest_runtest_logreport.get_hookimpls()
@@ -111,11 +112,16 @@ def skip_passes(config: pytest.Config) -> None:
 
     def pytest_runtest_logreport(report: pytest.TestReport) -> None:
         nonlocal told_of  # after a failed subtest, it is the reporter that fails the test
-        if report.passed and report.nodeid != told_of and not hasattr(report, "wasxfail"):
-            stream.write("")
-        else:
+        plain = type(report) is pytest.TestReport and not hasattr(report, "wasxfail")
+        if not (plain and report.passed) or report.nodeid == told_of:
             told_of = report.nodeid
             tell(report)
+            return
+        stream.write("")
+        if report.when == "setup" and len(reporter.stats.get("passed", ())) >= _MOST_PASSES:
+            reporter.stats["passed"].clear()
+            reporter.stats.get("", []).clear()
+        reporter.stats.setdefault("passed" * (report.when == "call"), []).append(report)
 
     hook.function = pytest_runtest_logreport
 

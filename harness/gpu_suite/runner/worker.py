@@ -293,7 +293,7 @@ class Worker:
         changes, official = self._instruments.import_changes, self._setup.official
         executor = Executor(session, self._channel, self._instruments, self._outputs, official)
         session.config.pluginmanager.register(executor)
-        muting.skip_passes(session.config)
+        muting.spare_passes(session.config)
         self._hooks_wait = self._session_end.has_wrappers() or self._session_end.has_hooks(True)
         self._channel.send(messages.Collected(self._collect_errors, changes))
         run = self._serve(messages.Run)
