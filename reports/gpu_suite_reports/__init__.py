@@ -14,7 +14,13 @@ if TYPE_CHECKING:
 
 __all__ = ["SITE_COLUMNS", "build_site", "render_annotations", "render_run", "render_summary"]
 
-_HOMES = dict(zip(__all__, ("site", "site", "annotations", "run_page", "summary"), strict=True))
+_HOMES = {
+    "SITE_COLUMNS": "site",
+    "build_site": "site",
+    "render_annotations": "annotations",
+    "render_run": "run_page",
+    "render_summary": "summary",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -45,7 +45,8 @@ class Journal:
             self._give_up(error)
 
     def add_execution(self, row: ExecutionRow) -> None:
-        self._add("executions", [row.copy()])
+        """The row is kept, so the caller must not change it afterwards."""
+        self._add("executions", [row])
         if len(self._rows["executions"]) % _BATCH == 0:
             with suppress(ImportError):  # the end of the run tells of a broken pyarrow
                 self._convert_executions()
