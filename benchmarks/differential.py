@@ -10,7 +10,7 @@ from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from pathlib import Path
-from queue import SimpleQueue
+from queue import Queue
 
 from common import ROOT, row, table
 
@@ -34,7 +34,7 @@ def arguments() -> argparse.Namespace:
 
 def compare(cases: dict[int, Case], options: argparse.Namespace, kept: Path):
     """Each suite's number and disagreements, in order. Only suites with some stay in `kept`."""
-    launchers: SimpleQueue[Launcher] = SimpleQueue()
+    launchers: Queue[Launcher] = Queue()
 
     def one(number: int) -> tuple[int, list[Disagreement]]:
         folder, launcher = kept / str(number), launchers.get()

@@ -162,6 +162,29 @@ def test_the_first_ctrl_c_lets_teardown_finish(suite, when):
     assert "a second Ctrl-C ends it" in result.out
 
 
+def test_a_ctrl_c_is_heard_after_a_handler_that_took_long(suite):
+    """On a busy machine any handler does, and outlasts the wait that it has interrupted."""
+    suite.write(
+        conftest="""
+        import pathlib, signal, time
+
+        def slowly(number, frame):
+            time.sleep(0.2)
+            pathlib.Path("handled").touch()
+
+        signal.signal(signal.SIGUSR1, slowly)
+        """,
+        test_a=SLOW_TEARDOWN.format(teardown=0, test=600),
+    )
+    process = suite.start("pytest", "--gpu-suite")
+    assert until((suite.path / "running").exists)
+    time.sleep(1)  # until the main process has nothing left to do but wait
+    process.send_signal(signal.SIGUSR1)
+    assert until((suite.path / "handled").exists)
+    process.send_signal(signal.SIGINT)
+    assert suite.finish(process, 60).status == 2 and (suite.path / "stopped").exists()
+
+
 def test_the_second_ends_it(suite):
     suite.write(test_a=SLOW_TEARDOWN.format(teardown=600, test=600))
     process = suite.start("pytest", "--gpu-suite", "--gpu-json=out.json")

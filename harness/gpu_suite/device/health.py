@@ -32,7 +32,7 @@ class Watch:
     def __init__(self, cards: Sequence[Card], environ: Mapping[str, str] = os.environ) -> None:
         self._seen: dict[str, list[Event]] = {card.uuid: [] for card in cards}
         self._lock = threading.Lock()
-        self._answers: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._answers: queue.Queue[bytes] = queue.Queue()
         self._child: subprocess.Popen[bytes] | None = None
         if cards:
             self._child = subprocess.Popen(

@@ -166,7 +166,7 @@ class _Card:
 
 
 def _main(parent: int, uuids: list[str]) -> None:
-    requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    requests: queue.Queue[bytes] = queue.Queue()
 
     def hear() -> None:
         for line in open(0, "rb"):  # noqa: SIM115

@@ -97,7 +97,7 @@ class Lab:
         if deadline is not None and time.monotonic() >= deadline:
             raise OutOfTime
         cancel, supply, taking = threading.Event(), iter(jobs), threading.Lock()
-        events: queue.SimpleQueue[_Event | None] = queue.SimpleQueue()
+        events: queue.Queue[_Event | None] = queue.Queue()
         most = 1 if quiet else max(width, self.width)
 
         def work(own: Slot) -> None:
@@ -215,7 +215,7 @@ class Lab:
 
     def _attend(
         self,
-        events: "queue.SimpleQueue[_Event | None]",
+        events: queue.Queue[_Event | None],
         running: int,
         cancel: threading.Event,
         deadline: float | None,

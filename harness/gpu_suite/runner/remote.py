@@ -201,7 +201,7 @@ class _FarSide:
         self._scratch = scratch
         self._runner: Runner | None = None
         self._cancel = threading.Event()
-        self._inbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self._inbox: queue.Queue[bytes | None] = queue.Queue()
         channel.setcallback(self._arrived, endmarker=("end", None))
 
     def _arrived(self, message: tuple[str, bytes | None]) -> None:
