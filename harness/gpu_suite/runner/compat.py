@@ -25,6 +25,14 @@ def spare_asserts(manager: pytest.PytestPluginManager, packages: Collection[str]
     marked.difference_update([name for name in marked if name.partition(".")[0] in packages])
 
 
+def load_default_plugins() -> None:
+    """As `pytest.main` will. A worker has time for it before its arguments come."""
+    from _pytest.config import default_plugins
+
+    for name in default_plugins:
+        __import__(f"_pytest.{name}")
+
+
 @contextmanager
 def unwatched_imports(config: pytest.Config) -> Iterator[None]:
     """For libraries of ours: pytest would ask of each of their modules whether it is a test's."""

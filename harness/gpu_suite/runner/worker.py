@@ -328,6 +328,7 @@ def main(descriptor: int) -> NoReturn:
     if sys.platform != "win32":
         os.set_inheritable(descriptor, False)
     hashing.take_seed()
+    compat.load_default_plugins()
     channel = Channel(descriptor)
     try:
         start = messages.Start(*channel.receive())

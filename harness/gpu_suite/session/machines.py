@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import pytest
 
@@ -20,9 +21,11 @@ from gpu_suite.model.trials import Origin, Trial, Watching
 from gpu_suite.runner import compat
 from gpu_suite.runner.matching import relative
 from gpu_suite.runner.runner import Runner
-from gpu_suite.session.sequence import Sequencer
 from gpu_suite.session.settings import Settings
 from gpu_suite.session.starting import Start
+
+if TYPE_CHECKING:
+    from gpu_suite.session.sequence import Sequencer
 
 _DECIDED_ONCE = ("randomly_seed",)  # options that each process would otherwise draw for itself
 
@@ -109,7 +112,7 @@ class Machines:
     def collected(self, items: Sequence[pytest.Item]) -> None:
         """The main process has collected. Raises BadInput if these tests cannot run here."""
 
-    def run_sequence(self, sequencer: Sequencer, tests: Sequence[Test]) -> None:
+    def run_sequence(self, sequencer: "Sequencer", tests: Sequence[Test]) -> None:
         job, seeds, self._seeds = sequencer.job(tests, self.slots[0]), self._seeds, {}
         sequencer.run([replace(job, trial=replace(job.trial, seeds=seeds))])
 

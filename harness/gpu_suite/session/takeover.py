@@ -1,5 +1,7 @@
 """The plugin that takes over pytest's test loop under `--gpu-suite`."""
 
+from __future__ import annotations
+
 import atexit
 import os
 import sys
@@ -7,7 +9,7 @@ import time
 from collections.abc import Generator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import pytest
 
@@ -17,32 +19,25 @@ from gpu_suite.diagnosis import gate
 from gpu_suite.diagnosis.policy import Policy
 from gpu_suite.errors import BadInput
 from gpu_suite.history.journal import Journal
-from gpu_suite.lab.lab import Lab, width_of
-from gpu_suite.lab.progress import Progress
-from gpu_suite.lab.recorder import Recorder
 from gpu_suite.lab.slots import Slot
 from gpu_suite.lab.suite import Files, tests_of
 from gpu_suite.masking import Mask
 from gpu_suite.model.executions import MAXFAIL, Halt, WorkerError
 from gpu_suite.runner.matching import refs_of
-from gpu_suite.session import cleanup, leaks, summary
-from gpu_suite.session.campaign import Campaign
-from gpu_suite.session.commands import Commands
-from gpu_suite.session.context import Context
+from gpu_suite.session import cleanup, leak_summary, summary
 from gpu_suite.session.machines import Machines, origin_of
-from gpu_suite.session.one_rank import OneRank, for_rank
 from gpu_suite.session.outcomes import Outcome, stop_of
 from gpu_suite.session.publishing import Publisher
 from gpu_suite.session.quarantine import Quarantine
-from gpu_suite.session.reporting import Reporter
 from gpu_suite.session.selection import Selector
 from gpu_suite.session.settings import Settings, as_usage_error, with_writable_store
 from gpu_suite.session.shelter import sheltered
 from gpu_suite.session.starting import Start
-from gpu_suite.session.states import check_names
-from gpu_suite.session.trials import Trials
-from gpu_suite.session.whole_suite import WholeSuite
 from gpu_suite.watch.ownership import is_module, module_dict
+
+if TYPE_CHECKING:
+    from gpu_suite.lab.recorder import Recorder
+    from gpu_suite.session.campaign import Campaign
 
 _RUNS_NO_TEST = (
     "collectonly help markers cacheshow showfixtures show_fixtures_per_test setuponly setupplan"
@@ -80,6 +75,8 @@ def install(config: pytest.Config, start: Start | None) -> None:
             return
         settings = with_writable_store(settings, config)
         if (rank := settings.rank) is not None and start is None:
+            from gpu_suite.session.one_rank import for_rank
+
             if PLAN in config.stash:
                 raise BadInput(
                     f"{rank.variable} tells of {rank.of} ranks, which replays would hang"
@@ -87,6 +84,8 @@ def install(config: pytest.Config, start: Start | None) -> None:
             settings = for_rank(settings, config, rank)
         register(quarantine := Quarantine(config, settings, selector.mask))
         if start is None:
+            from gpu_suite.session.one_rank import OneRank
+
             register(OneRank(config, settings, selector, quarantine))
         else:
             settings = replace(settings, rank=None, gpu_seed=start.seed)
@@ -111,7 +110,7 @@ class Takeover:
         self._collected: list[pytest.Item] = []
         self._whole_suite = PLAN not in config.stash
         self._publisher = Publisher(config, settings, quarantine) if self._whole_suite else None
-        self._plan = WholeSuite(config, self._publisher) if self._publisher else config.stash[PLAN]
+        self._plan: Plan
         self._machines: Machines
         self._outcome: Outcome | None = None
         self._decides = False  # the run reached its end, so the exit code is ours to give
@@ -170,7 +169,20 @@ class Takeover:
         recorder.add_problems(problems.take())
 
     def _campaign(self, session: pytest.Session) -> Campaign:
+        # Loaded only now, so that the first worker did not have to wait for them.
+        from gpu_suite.lab.lab import Lab, width_of
+        from gpu_suite.lab.progress import Progress
+        from gpu_suite.lab.recorder import Recorder
+        from gpu_suite.session.campaign import Campaign
+        from gpu_suite.session.commands import Commands
+        from gpu_suite.session.context import Context
+        from gpu_suite.session.reporting import Reporter
+        from gpu_suite.session.states import check_names
+        from gpu_suite.session.trials import Trials
+        from gpu_suite.session.whole_suite import WholeSuite
+
         config, settings, machines = self._config, self._settings, self._machines
+        self._plan = WholeSuite(config, self._publisher) if self._publisher else config.stash[PLAN]
         machines.collected(session.items)
         mask = self._selector.mask
         refs = refs_of([*self._collected, *session.items], str(config.invocation_params.dir))
@@ -270,7 +282,7 @@ class Takeover:
             yield
         if (outcome := self._outcome) is not None:
             summary.write(terminalreporter, outcome)
-            leaks.write(terminalreporter, outcome.findings, outcome.entries, outcome.policy)
+            leak_summary.write(terminalreporter, outcome.findings, outcome.entries, outcome.policy)
 
 
 def _forget_module(path: Path) -> None:
