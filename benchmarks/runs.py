@@ -14,7 +14,7 @@ def switched_off() -> None:
 def sequence() -> None:
     with suite(cases(20, 100, "time.sleep(0.001)")) as folder:
         own, xdist, plain = medians(
-            5,
+            15,
             lambda: ours(folder, "--gpu-mode=sequence"),
             lambda: measure([*PYTEST, "-n1"], folder, "xdist.plugin"),
             lambda: measure(PYTEST, folder),
