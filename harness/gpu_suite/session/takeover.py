@@ -110,7 +110,6 @@ class Takeover:
         self._collected: list[pytest.Item] = []
         self._whole_suite = PLAN not in config.stash
         self._publisher = Publisher(config, settings, quarantine) if self._whole_suite else None
-        self._plan: Plan
         self._machines: Machines
         self._outcome: Outcome | None = None
         self._decides = False  # the run reached its end, so the exit code is ours to give
@@ -168,7 +167,7 @@ class Takeover:
                 self._released = True
         recorder.add_problems(problems.take())
 
-    def _campaign(self, session: pytest.Session) -> Campaign:
+    def _campaign(self, session: pytest.Session) -> tuple[Plan, Campaign]:
         # Loaded only now, so that the first worker did not have to wait for them.
         from gpu_suite.lab.lab import Lab, width_of
         from gpu_suite.lab.progress import Progress
@@ -182,7 +181,7 @@ class Takeover:
         from gpu_suite.session.whole_suite import WholeSuite
 
         config, settings, machines = self._config, self._settings, self._machines
-        self._plan = WholeSuite(config, self._publisher) if self._publisher else config.stash[PLAN]
+        plan = WholeSuite(config, self._publisher) if self._publisher else config.stash[PLAN]
         machines.collected(session.items)
         mask = self._selector.mask
         refs = refs_of([*self._collected, *session.items], str(config.invocation_params.dir))
@@ -195,7 +194,7 @@ class Takeover:
             check_names(settings.states, known_states, "--gpu-states")
             for test in tests:
                 check_names(test.wanted_states | test.spared_states, known_states, test.nodeid)
-        journal = self._plan.begin(machines.slots, self._selector.suite, mask)
+        journal = plan.begin(machines.slots, self._selector.suite, mask)
         seconds = time.monotonic() - self._start.time
         for host in machines.hosts:
             host.allow(_LEAST_PATIENCE + 10 * seconds if settings.timeout else None)
@@ -210,7 +209,7 @@ class Takeover:
         context = Context(settings, policy, lab, trials, {t.ref: t for t in tests}, seconds)
         commands = Commands(config, context, self._start.hash_seed)
         reporter = Reporter(session, context, journal, commands)
-        return Campaign(context, tests, known_states, machines, commands, reporter)
+        return plan, Campaign(context, tests, known_states, machines, commands, reporter)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
@@ -220,7 +219,7 @@ class Takeover:
 
     def _conduct(self, session: pytest.Session) -> None:
         with as_usage_error():
-            campaign = self._campaign(session)
+            plan, campaign = self._campaign(session)
         lab, errors = campaign.context.lab, session.testsfailed
         stopped: BaseException | None = None
         with lab.interrupts.deferred():
@@ -230,7 +229,7 @@ class Takeover:
                     raise session.Interrupted(
                         f"{errors} error{'s' * (errors != 1)} during collection"
                     )
-                self._plan.run(campaign)
+                plan.run(campaign)
                 self._machines.rest()
             except KeyboardInterrupt as interrupt:
                 stopped = interrupt.with_traceback(None)
@@ -247,7 +246,7 @@ class Takeover:
                 cleanup.forgive(self._config, Exception if self._released else FileNotFoundError)
             if self._publisher is not None:
                 self._publisher.stop = stop_of(stopped, campaign.tally.halt)
-            self._outcome = self._plan.finish(campaign, stopped is None)
+            self._outcome = plan.finish(campaign, stopped is None)
         if stopped is not None:
             raise stopped
         halt = campaign.tally.halt
