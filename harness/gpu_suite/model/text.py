@@ -15,6 +15,10 @@ def percent(rate: float) -> str:
     return f"{Decimal(f'{100 * rate:.2g}'):f}%"
 
 
+def cut(text: str, longest: int) -> str:
+    return text if len(text) <= longest else f"{text[: longest - 3]}..."
+
+
 def inert(text: str) -> str:
     """Text that came from tests, as one line that cannot steer a terminal or a CI log."""
     line = _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)

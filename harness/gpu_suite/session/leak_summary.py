@@ -7,7 +7,7 @@ from typing import Any
 from gpu_suite.diagnosis.policy import Leaks, Policy
 from gpu_suite.model.findings import Finding
 from gpu_suite.model.records import Change, Entry
-from gpu_suite.model.text import count, inert
+from gpu_suite.model.text import count, cut, inert
 
 _MOST_STATES = 20
 _MOST_TESTS = 3
@@ -54,4 +54,4 @@ def _lines(leaking: Sequence[tuple[Finding, Entry]], root: Path) -> Iterator[str
 
 def _values(leak: Change) -> str:
     texts = ("unset" if text is None else text for text in (leak["before"], leak["after"]))
-    return " -> ".join(t if len(t) <= _LONGEST else f"{t[: _LONGEST - 3]}..." for t in texts)
+    return " -> ".join(cut(text, _LONGEST) for text in texts)

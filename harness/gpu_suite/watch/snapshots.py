@@ -5,6 +5,7 @@ from itertools import islice
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
+from gpu_suite.model.text import cut
 from gpu_suite.watch.kinds import (
     Form,
     Kind,
@@ -72,7 +73,7 @@ class Camera:
             return self._branch(value, kind, depth)
         if self._trusting and form in (Form.FOREIGN, Form.OPAQUE):
             text = _ADDRESS.sub("", repr(value))
-            return Node(_cut(text), hash(text))
+            return Node(cut(text, _LONGEST_TEXT), hash(text))
         if form is Form.FOREIGN and self.reach.foreign:
             return self._branch(value, kind, min(depth, 2))
         if form is Form.ARRAY:
@@ -125,14 +126,10 @@ class Camera:
         return self._node(key, 0).text
 
 
-def _cut(text: str) -> str:
-    return text if len(text) <= _LONGEST_TEXT else f"{text[: _LONGEST_TEXT - 3]}..."
-
-
 def _scalar(value: Any) -> Node:
     cls = type(value)
     if (cls is str or cls is bytes) and len(value) > _LONGEST_TEXT:
-        return Node(_cut(repr(value[:_LONGEST_TEXT])), hash(value))
+        return Node(cut(repr(value[:_LONGEST_TEXT]), _LONGEST_TEXT), hash(value))
     if cls is int and value.bit_length() > 256:
         return Node(f"<int of {value.bit_length():,} bits>", hash(value))
     return Node(repr(value))
@@ -140,7 +137,7 @@ def _scalar(value: Any) -> Node:
 
 def _array(array: Any, most_bytes: int) -> Node:
     if array.size <= 6 and array.dtype.kind in "biuf":
-        text = _cut(f"array({array.tolist()}, {array.dtype.name})")
+        text = cut(f"array({array.tolist()}, {array.dtype.name})", _LONGEST_TEXT)
     else:
         text = f"<{array.dtype.name} array of shape {array.shape}>"
     return Node(text, checksum(array, most_bytes))

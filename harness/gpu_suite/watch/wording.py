@@ -1,6 +1,7 @@
 """Two snapshots of a value as short "before" and "after" texts that show where they differ."""
 
 from gpu_suite.model.records import Change
+from gpu_suite.model.text import cut
 from gpu_suite.secrets import looks_secret
 from gpu_suite.watch.snapshots import Node
 
@@ -29,11 +30,7 @@ def compare(what: str, old: Node | None, new: Node | None) -> Change:
 
 def shown(name: str, node: Node, other: Node | None) -> str:
     """With the parts in which it differs from the other."""
-    return _cut(_show(node, other, looks_secret(name), _MOST_LEVELS))
-
-
-def _cut(text: str) -> str:
-    return text if len(text) <= _LONGEST else f"{text[: _LONGEST - 3]}..."
+    return cut(_show(node, other, looks_secret(name), _MOST_LEVELS), _LONGEST)
 
 
 def _show(node: Node, other: Node | None, secret: bool, levels: int) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from gpu_suite.launch.budget.verdicts import NO_CODE, Budget, Build, launches
 from gpu_suite.launch.names import without_parameters
 from gpu_suite.launch.text import printable
+from gpu_suite.model.text import cut
 
 ROWS = 100
 _NAME_WIDTH = 160
@@ -67,7 +68,7 @@ def _lines(budget: Budget, build: Build, label: str, name: str) -> Iterator[str]
 def _shorten(name: str) -> str:
     if len(name) > _NAME_WIDTH // 2:
         name = without_parameters(name)
-    return name if len(name) <= _NAME_WIDTH else name[: _NAME_WIDTH - 3] + "..."
+    return cut(name, _NAME_WIDTH)
 
 
 def _summary(budgets: Sequence[Budget], block: int | None) -> str:
