@@ -11,6 +11,7 @@ import sys
 import warnings
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from traceback import walk_stack, walk_tb
 from types import MethodType, ModuleType
@@ -128,9 +129,16 @@ def basetemp(config: pytest.Config) -> str | None:
 
 
 def move_basetemp(config: pytest.Config, path: str) -> None:
+    """It becomes a `Path` on first use: that costs a fork thirty pages, and most never ask."""
     factory: Any = getattr(config, "_tmp_path_factory", None)
     if factory is not None:
-        factory._given_basetemp, factory._basetemp = config.rootpath / path, None
+        factory._given_basetemp, factory._basetemp = path, None
+        factory.getbasetemp = partial(_getbasetemp, factory)
+
+
+def _getbasetemp(factory: Any) -> object:
+    factory._given_basetemp = factory._given_basetemp and Path(factory._given_basetemp)
+    return type(factory).getbasetemp(factory)
 
 
 def conftests(config: pytest.Config) -> list[Path]:

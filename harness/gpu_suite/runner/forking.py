@@ -49,6 +49,8 @@ class Forker:
                 stream.flush()
         gc.freeze()
         gc.collect()  # empties the free lists, whose blocks lie in as many pages
+        if sys.version_info < (3, 12):  # a name that leaves this cache has its count written
+            sys._clear_type_cache()
         self._unused = generators.unused()
         self._seeded = None if "random" in self._unused else random.getstate()
         self._fork = _fork if len(os.listdir(_TASKS)) > 1 else os.fork

@@ -123,7 +123,8 @@ class Runner:
         with suppress(Cancelled):
             while follower.wanted():
                 follower.follow(self._launcher.obtain(trial, cancel))
-                trial = replace(trial, seeds={})  # or the next worker would repeat its numbers
+                if trial.seeds:  # the next worker would repeat its numbers
+                    trial = replace(trial, seeds={})
         if cancel.is_set() and trial.workerinput and not follower.result.workeroutputs:
             follower.result.workeroutputs.append({})  # it did not fail: we stopped it early
         return follower.result
