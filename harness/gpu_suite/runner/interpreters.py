@@ -16,8 +16,9 @@ Connection = _socket.socket
 
 _PATH = "import sys; sys.path[:] = sys.argv[3:]; "
 _KEEP = "from gpu_suite.runner.keeper import split; split(*map(int, sys.argv[1:3])); "
-_LOAD = "import gc; gc.disable(); from gpu_suite.runner.worker import main; gc.enable(); "
-_WORK = _LOAD + "main(int(sys.argv[1]))"
+_LOAD = "import gc; gc.disable(); from gpu_suite.runner.worker import main; "
+_AGE = "gc.freeze(); gc.unfreeze(); gc.enable(); "  # to the oldest generation, without a pass
+_WORK = _LOAD + _AGE + "main(int(sys.argv[1]))"
 _HANDED_OVER = "GPU_SUITE_FIRST_WORKER"
 
 
