@@ -1,4 +1,4 @@
-"""The states that take much of the card. Run these with nothing else on it, and not under xdist."""
+"""Tests that take much of the card. Run these with nothing else on it, and not under xdist."""
 
 import os
 import time
@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from gpu_suite.device.inventory import inventory
-from support.gpu_runs import AS_THEY_COME, KERNELS, run, start, write_suite
+from support.gpu_runs import AS_THEY_COME, KERNELS, on_workers, run, start, write_suite
 
 pytestmark = pytest.mark.gpu_required
 
@@ -95,3 +95,37 @@ def test_what_an_import_reserves_is_left_to_the_worker(tmp_path, how):
     done = run(tmp_path, "--gpu-mode=triage")
     assert (done.status, done.findings, done.not_run) == (0, {}, {})
     assert " passed in " in done.output.splitlines()[-1]
+
+
+def test_a_neighbour_that_fills_the_card_is_not_blamed(tmp_path):
+    meeting = """
+        import os, time
+
+        def wait_for(path):
+            deadline = time.monotonic() + 20
+            while not os.path.exists(path) and time.monotonic() < deadline:
+                time.sleep(0.01)
+
+        def most_of_the_card():
+            return cupy.empty(cupy.cuda.runtime.memGetInfo()[1] * 6 // 10, "u1")
+        """
+    hog = """
+        def test_hog():
+            memory = most_of_the_card()
+            open("held", "w").close()
+            wait_for("met")
+        """
+    squeezed = """
+        def test_squeezed():
+            wait_for("held")
+            try:
+                most_of_the_card()
+            finally:
+                open("met", "w").close()
+        """
+    files = {"test_a": [meeting, hog], "test_b": [meeting, squeezed]}
+    done = on_workers(tmp_path, 2, "--gpu-mode=triage", **files)
+    assert done.findings == {"test_squeezed": "flaky"}
+    entry = done["test_squeezed"]
+    assert (entry["cause"], entry["error"]["kind"]) == ("neighbour", "out-of-memory")
+    assert entry["culprits"] == entry["suspects"] == []

@@ -9,6 +9,7 @@ from pathlib import Path
 from textwrap import dedent
 
 import gpu_suite
+from gpu_suite.device.inventory import inventory
 
 AS_THEY_COME = ("--gpu-mode=sequence", "--gpu-bisect-time=0")  # no replays
 
@@ -102,3 +103,12 @@ def run(folder, *options, **environ):
     print(output)  # pytest shows it if the test fails
     result = json.loads(answer.read_bytes()) if answer.exists() else {}
     return Finished(folder, process.returncode, output, result)
+
+
+def on_workers(folder, workers, *options, **files):
+    """Each file runs on a worker of its own, and all on the first card."""
+    (folder / "pytest.ini").write_text("[pytest]\n")
+    for name, parts in files.items():
+        (folder / f"{name}.py").write_text("\n".join(map(dedent, [KERNELS, *parts])))
+    options = "-p", "xdist.plugin", f"-n{workers}", "--dist=loadfile", *options
+    return run(folder, *options, CUDA_VISIBLE_DEVICES=inventory().cards[0].selector)
