@@ -72,7 +72,6 @@ TORCH, TRITON, NUMBA = ("torch",), ("torch", "triton"), ("numba",)
 FAULTS = (
     _polluter("tf32", "exception", "torch:tf32-matmul", needs=TORCH, jobs=4),
     Fault("host_copy", "state-sensitive", "exception", "side-stream", needs=TORCH, streams=True),
-    _state("dirty-shared", kernel="histogram", why="# the shared array", needs=NUMBA),
     _state(
         "guard-pages",
         "illegal-address",
@@ -139,6 +138,8 @@ FAULTS = (
     _state("other-device", cards=2),
     _state("low-memory", "out-of-memory", kernel="row_mode", wave=1),
     _state("busy-neighbour", wave=2),  # any other fault would be a neighbour too
+    # Another process's turn on the card clears shared memory.
+    _state("dirty-shared", kernel="histogram", why="# the shared array", needs=NUMBA, wave=3),
 )
 
 
